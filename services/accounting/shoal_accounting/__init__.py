@@ -1,0 +1,1 @@
+"""Accounting: resource-hours per queue."""

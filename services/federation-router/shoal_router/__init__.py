@@ -1,0 +1,1 @@
+"""The federation router: which sub-clusters serve a request."""

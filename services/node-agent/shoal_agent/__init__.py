@@ -1,0 +1,1 @@
+"""The node agent: runs and reports processes on one machine."""

@@ -1,0 +1,1 @@
+"""The task-set manager: runs sets of commands on allocations."""

@@ -1,0 +1,1 @@
+"""Shoal: a federated, event-driven cluster scheduler."""

@@ -1,0 +1,207 @@
+"""`shoal.yaml`, as written. `shoal.config.tree` works out what each queue inherits."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import product
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from shoal.config.limits import Limit
+from shoal.quantities import Duration, PositiveDuration, Resources
+from shoal.validation import Input, Integer, Keyword, Name
+from shoal.wire.nodes import DEFAULT_RACK, DEFAULT_SUB_CLUSTER
+
+CONFIG_VERSION = 1
+MAX_NODES = 200_000
+MAX_QUEUE_DEPTH = 32
+
+ROOT = "root"
+DEFAULT_QUEUE = "root.default"
+
+_RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
+
+
+def _label_text(value: object) -> object:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _one_level(name: str) -> str:
+    if "." in name:
+        raise ValueError(f"{name!r} has a dot, which separates levels: nest the queues instead")
+    return name
+
+
+def _short(name: str) -> str:
+    if len(name) > 200:
+        raise ValueError("may have at most 200 characters, as allocation ids contain it")
+    return name
+
+
+Policy = Keyword[Literal["drf", "fair", "fifo"]]
+AppLimit = Annotated[Integer, Field(ge=0)]
+Threshold = Annotated[float, Field(ge=0, le=1)]
+SubClusterName = Annotated[Name, AfterValidator(_short)]
+
+
+class Nodes(Input):
+    """Machines without an agent."""
+
+    name: Name
+    """`n{0..3}` is four nodes, and `n{00..15}` keeps its zeros."""
+    sub_cluster: SubClusterName = DEFAULT_SUB_CLUSTER
+    rack: Name = DEFAULT_RACK
+    resources: Resources
+    labels: dict[Name, Annotated[str, BeforeValidator(_label_text)]] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _ranges_are_whole(self) -> Self:
+        if {"{", "}"} & set(_RANGE.sub("", self.name)):
+            raise ValueError(f"{self.name!r} has a bad range: write it like n{{0..3}}")
+        if any(int(low) > int(high) for low, high in _RANGE.findall(self.name)):
+            raise ValueError(f"{self.name!r} has a range that runs backwards")
+        return self
+
+    @property
+    def count(self) -> int:
+        return math.prod(int(high) - int(low) + 1 for low, high in _RANGE.findall(self.name))
+
+    def names(self) -> Iterator[str]:
+        choices = [
+            [str(n).zfill(len(low)) for n in range(int(low), int(high) + 1)]
+            for low, high in _RANGE.findall(self.name)
+        ]
+        template = _RANGE.sub("{}", self.name)
+        return (template.format(*numbers) for numbers in product(*choices))
+
+
+class Acl(Input):
+    """Who is let in. `*` among the users or the groups is everyone."""
+
+    users: tuple[Name, ...] = ()
+    groups: tuple[Name, ...] = ()
+
+
+class QueuePreemption(Input):
+    """When a queue takes back what it is owed. What is left out is inherited."""
+
+    after: Duration | None = None
+    """Sets both of the time-outs below."""
+    min_share_after: Duration | None = None
+    fair_share_after: Duration | None = None
+    threshold: Threshold | None = None
+    """The part of its fair share that preemption restores. All of it, by default."""
+
+
+class Preemption(QueuePreemption):
+    grace: Duration = 15
+    """From the warning to the end of an allocation."""
+    min_run_time: Duration = 0
+    """A younger allocation is not preempted."""
+    between_apps: bool = False
+    """Whether the apps of one leaf also take their fair shares back from each other."""
+
+
+class QueueSettings(Input):
+    weight: Annotated[float, Field(ge=0, le=1e15)] = 1
+    min: Limit = Field(default_factory=dict)
+    max: Limit | None = None
+    child_max: Limit | None = None
+    """The `max` of each dynamic child."""
+    policy: Policy | None = None
+    """How it orders its children or its apps."""
+    largest_allocation: Resources | None = None
+    max_running_apps: AppLimit | None = None
+    default_lease: PositiveDuration | None = None
+    longest_duration: PositiveDuration | None = None
+    submit: Acl | None = None
+    administer: Acl | None = None
+    preemption: QueuePreemption = QueuePreemption()
+    preemptable: bool = True
+    """False protects the whole subtree."""
+
+
+class Queue(QueueSettings):
+    name: Annotated[Name, AfterValidator(_one_level)]
+    parent: bool = False
+    """Makes a queue without `queues` a parent, for dynamic children."""
+    queues: tuple["Queue", ...] = ()
+
+    @model_validator(mode="after")
+    def _children_are_distinct(self) -> Self:
+        _refuse_twins(self.queues)
+        return self
+
+
+class QueueDefaults(Input):
+    """For every queue that does not say, root and dynamic ones included."""
+
+    policy: Policy = "drf"
+    max: Limit = Field(default_factory=dict)
+    max_running_apps: AppLimit | None = None
+
+
+class PlacementRule(Input):
+    rule: Keyword[
+        Literal["specified", "user", "primary_group", "secondary_group", "default", "reject"]
+    ]
+    create: bool = True
+    """Whether it may yield a queue that is not declared."""
+    queue: Name | None = None
+    """For `default`: another queue than `root.default`."""
+    parent: "PlacementRule | None" = None
+    """For `user` and the group rules: yields the parent, in place of root."""
+
+
+class User(Input):
+    groups: tuple[Name, ...] = ()
+    """The first is the primary group."""
+    max_running_apps: AppLimit | None = None
+
+
+class Config(Input):
+    version: Literal[1] = 1
+    nodes: tuple[Nodes, ...] = ()
+    queues: tuple[Queue, ...] = ()
+    """The children of root."""
+    root: QueueSettings = QueueSettings()
+    queue_defaults: QueueDefaults = QueueDefaults()
+    placement: tuple[PlacementRule, ...] | None = None
+    """Without rules, a request goes to the declared queue that it names, or to `root.default`."""
+    users: dict[Name, User] = Field(default_factory=dict)
+    max_running_apps_per_user: AppLimit | None = None
+    preemption: Preemption | None = None
+
+    @model_validator(mode="after")
+    def _names_are_distinct(self) -> Self:
+        _refuse_twins(self.queues)
+        if any(queue.name.casefold() == ROOT for queue in self.queues):
+            raise ValueError("queues lists the children of root: put root's settings under `root`")
+        if _depth(self.queues) > MAX_QUEUE_DEPTH:
+            raise ValueError(f"queues may be nested {MAX_QUEUE_DEPTH} deep at most")
+        if sum(nodes.count for nodes in self.nodes) > MAX_NODES:
+            raise ValueError(f"nodes may name {MAX_NODES} machines at most")
+        counts = Counter(name for nodes in self.nodes for name in nodes.names())
+        if twin := next((name for name, count in counts.items() if count > 1), None):
+            raise ValueError(f"the node {twin!r} is named twice")
+        return self
+
+    def app_limit_of(self, user: str | None) -> int | None:
+        if user is None:
+            return None
+        own = self.users[user].max_running_apps if user in self.users else None
+        return self.max_running_apps_per_user if own is None else own
+
+
+def _depth(queues: tuple[Queue, ...]) -> int:
+    return max((1 + _depth(queue.queues) for queue in queues), default=0)
+
+
+def _refuse_twins(queues: tuple[Queue, ...]) -> None:
+    seen = set()
+    for queue in queues:
+        if queue.name.casefold() in seen:
+            raise ValueError(f"the queue {queue.name!r} is declared twice (letter case aside)")
+        seen.add(queue.name.casefold())

@@ -1,0 +1,123 @@
+"""What a service's core is: inputs and the time go in, and one `Step` comes out.
+
+A core's durable state is tables of JSON rows. A step says which rows changed, so the journal
+holds decisions, and replaying it needs none of the logic that made them.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from pydantic_core import to_json
+
+from shoal.control import Control
+from shoal.topics import DEFAULT_TENANT, Layout, Outgoing, Record, Stream, Topic
+from shoal.wire.envelope import pack
+
+Tables: TypeAlias = dict[str, dict[str, Any]]
+"""Rows by table and key. Among changes, a row of None is deleted. The order of keys is not kept."""
+
+
+def apply_changes(state: Tables, changes: Tables) -> None:
+    for name, rows in changes.items():
+        table = state.setdefault(name, {})
+        for key, row in rows.items():
+            if row is None:
+                table.pop(key, None)
+            else:
+                table[key] = row
+        if not table:
+            del state[name]
+
+
+def row_key(*names: str) -> str:
+    """One key from several names, none of which can hold a tab."""
+    return "\t".join(names)
+
+
+class Observed(NamedTuple):
+    """The watched section of another service's snapshots, by partition. It may be stale."""
+
+    sections: Mapping[int, bytes]
+
+
+CoreInput: TypeAlias = Record | Control | Observed
+
+
+class Step(NamedTuple):
+    """`changes` and `records` are committed together, or the core is thrown away."""
+
+    changes: Tables
+    records: list[Outgoing]
+    deadline: float | None
+    """When to step again if no input comes first."""
+
+
+class Core(Protocol):
+    def step(self, inputs: Sequence[CoreInput], now: float) -> Step:
+        """Decide. The first input of a core's life is a `Control`, and `now` never falls."""
+
+    def dump(self) -> Tables:
+        """The whole durable state: equal to all changes so far, applied in order."""
+
+    def summary(self) -> Mapping[str, object]:
+        """What others may read in Redis, by section. Changes nothing that a step depends on."""
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    """All that the runtime needs to know to run a core."""
+
+    name: str
+    journal: Topic
+    sources: Callable[[int], Sequence[Stream]]
+    """What the owner of a partition reads, besides the control topic."""
+    restore: Callable[[Layout, int, Tables], Core]
+    """The core of a partition, from its state. A new partition's is empty."""
+    watches: tuple[str, str] | None = None
+    """The service and section that arrive as `Observed`."""
+
+
+class Outbox:
+    """Gathers what one step publishes. Order holds for each key of each stream."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._records: list[Outgoing] = []
+        self._messages: dict[tuple[Stream, bytes | None], list[object]] = defaultdict(list)
+
+    def publish(self, stream: Stream, key: str, message: Mapping[str, object]) -> None:
+        """One record on a public topic."""
+        self._records.append(Outgoing(stream, key.encode(), to_json(message)))
+
+    def allocation_event(self, tenant: str, event: Mapping[str, Any]) -> None:
+        app = event["app"]
+        stream = Stream(Topic.ALLOCATIONS, self._layout.partition_of_app(app), tenant)
+        self.publish(stream, app, event)
+
+    def dead_letter(self, record: Record, cause: str, now: float) -> None:
+        topic, partition, tenant = record.stream
+        name = self._layout.name(topic, tenant)
+        letter = {"type": "dead_letter", "topic": name, "partition": partition}
+        self.publish(
+            Stream(Topic.DEAD_LETTERS, 0, tenant),
+            name,
+            letter | {"offset": record.offset, "cause": cause, "time": now},
+        )
+
+    def send(self, topic: Topic, partition: int, message: object) -> None:
+        """An internal message."""
+        self._messages[Stream(topic, partition, DEFAULT_TENANT), None].append(message)
+
+    def command(self, node: str, message: object) -> None:
+        """An internal message for one node's agent, which picks its records by their key."""
+        stream = Stream(Topic.NODE_COMMANDS, self._layout.partition_of_node(node))
+        self._messages[stream, node.encode()].append(message)
+
+    def drain(self) -> list[Outgoing]:
+        records, self._records = self._records, []
+        for (stream, key), messages in self._messages.items():
+            records += (Outgoing(stream, key, value) for value in pack(messages))
+        self._messages.clear()
+        return records

@@ -1,0 +1,1 @@
+"""The shell around every core: ownership, recovery, commits, snapshots and shutdown."""

@@ -1,0 +1,1 @@
+"""What Shoal's own processes send each other. Versioned, and not for other programs."""

@@ -1,0 +1,29 @@
+"""What is kept for seven days on the `history` topic, so that a period can be audited."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from shoal.quantities import Amounts
+
+
+@dataclass(slots=True, kw_only=True)
+class RequestAccepted:
+    type: Literal["request_accepted"] = "request_accepted"
+    tenant: str
+    time: float
+    request: dict[str, Any]
+    """The public message."""
+
+
+@dataclass(slots=True, kw_only=True)
+class NodeChanged:
+    type: Literal["node_changed"] = "node_changed"
+    sub_cluster: str
+    time: float
+    seq: int
+    """That of the sub-cluster's last event before the change."""
+    node: str
+    rack: str
+    labels: dict[str, str]
+    amounts: Amounts
+    """Empty once the node is gone."""

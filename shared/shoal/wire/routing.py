@@ -1,0 +1,143 @@
+"""Between routers and schedulers. Each message arrives once and in order.
+
+A scheduler answers to the router partition that owns the app. Whatever a router adds either
+ends (`Ended`) or comes back (`Returned`), exactly once.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from shoal.quantities import Amounts
+from shoal.wire.envelope import Unpacker
+
+
+def allocation_id(sub_cluster: str, number: int) -> str:
+    return f"{sub_cluster}-{number}"
+
+
+def sub_cluster_of(allocation: str) -> str:
+    return allocation.rpartition("-")[0]
+
+
+@dataclass(slots=True, kw_only=True)
+class AboutApp:
+    tenant: str
+    app: str
+
+
+@dataclass(slots=True, kw_only=True)
+class Add(AboutApp):
+    """Allocate `count` more. A request that the scheduler still has keeps its other fields."""
+
+    type: Literal["add"] = "add"
+    request_id: str
+    count: int
+    amounts: Amounts
+    queue: str
+    """A leaf's full name. The scheduler makes a queue that its configuration lacks."""
+    user: str | None = None
+    priority: int = 0
+    duration: float | None = None
+    needs_agent: bool = False
+    number: int = 0
+    """Rises with each `Add` of one router partition; see `Load.seen`."""
+
+
+@dataclass(slots=True, kw_only=True)
+class TakeBack(AboutApp):
+    """Withdraw up to `count` that still wait. Always answered by one `Returned`."""
+
+    type: Literal["take_back"] = "take_back"
+    request_id: str
+    count: int
+
+
+@dataclass(slots=True, kw_only=True)
+class EndRequest(AboutApp):
+    """Return all that waits, and end every allocation with the reason."""
+
+    type: Literal["end_request"] = "end_request"
+    request_id: str
+    reason: str
+
+
+@dataclass(slots=True, kw_only=True)
+class EndAllocations(AboutApp):
+    type: Literal["end_allocations"] = "end_allocations"
+    allocations: list[str]
+
+
+@dataclass(slots=True, kw_only=True)
+class ListAllocations(AboutApp):
+    """Answered in public, by `holding` events."""
+
+    type: Literal["list_allocations"] = "list_allocations"
+
+
+@dataclass(slots=True, kw_only=True)
+class Explain(AboutApp):
+    """Answered in public, by one `waiting` event."""
+
+    type: Literal["explain"] = "explain"
+
+
+@dataclass(slots=True, kw_only=True)
+class MoveApp(AboutApp):
+    """Move all that the app has here to a leaf. Always answered by one `MoveAnswer`."""
+
+    type: Literal["move_app"] = "move_app"
+    queue: str
+    force: bool = False
+    """Whatever the limits say: this undoes a move that another sub-cluster refused."""
+
+
+ToScheduler = Add | TakeBack | EndRequest | EndAllocations | ListAllocations | Explain | MoveApp
+unpack_to_scheduler = Unpacker[ToScheduler](ToScheduler)
+
+
+@dataclass(slots=True, kw_only=True)
+class Returned(AboutApp):
+    """So many will never be allocated here."""
+
+    type: Literal["returned"] = "returned"
+    sub_cluster: str
+    request_id: str
+    count: int
+    asked: bool
+    """Whether this answers a `TakeBack`. If not, an `EndRequest` found some waiting."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Ended(AboutApp):
+    type: Literal["ended"] = "ended"
+    sub_cluster: str
+    request_id: str
+    count: int
+
+
+@dataclass(slots=True, kw_only=True)
+class MoveAnswer(AboutApp):
+    type: Literal["move_answer"] = "move_answer"
+    sub_cluster: str
+    refusal: str | None = None
+    """The limit that the move would break, in plain words; nothing was then moved."""
+
+
+@dataclass(slots=True, kw_only=True)
+class NodeShape:
+    amounts: Amounts
+    live: int
+    """How many such nodes are up. A shape whose nodes are all lost is still known."""
+
+
+@dataclass(slots=True, kw_only=True)
+class AgentShapes:
+    """The sizes of all nodes that have an agent; the others are in the configuration."""
+
+    type: Literal["agent_shapes"] = "agent_shapes"
+    sub_cluster: str
+    shapes: list[NodeShape]
+
+
+ToRouter = Returned | Ended | MoveAnswer | AgentShapes
+unpack_to_router = Unpacker[ToRouter](ToRouter)
