@@ -1,1 +1,1 @@
-"""The simulator: the production cores in virtual time."""
+"""The simulator, the trace readers and the checker. Not a public interface."""
