@@ -1,0 +1,3 @@
+from shoal_cli.main import main
+
+main()

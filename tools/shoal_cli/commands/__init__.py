@@ -1,0 +1,1 @@
+"""One module for each command. Each exports a typer `app`."""
