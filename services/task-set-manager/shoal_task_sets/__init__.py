@@ -1,1 +1,20 @@
-"""The task-set manager: runs sets of commands on allocations."""
+"""Runs sets of commands to their end, in allocations that it requests like any other app."""
+
+from shoal.core import Service
+from shoal.topics import Stream, Topic
+from shoal.wire.tasks import TASK_SET_MANAGER
+from shoal_task_sets.batch import BatchScheduler
+from shoal_task_sets.manager import TaskSetManager
+
+__all__ = ["SERVICE", "BatchScheduler", "TaskSetManager"]
+
+SERVICE = Service(
+    name=TASK_SET_MANAGER,
+    journal=Topic.TASK_SET_JOURNAL,
+    sources=lambda partition: (
+        Stream(Topic.TASK_SETS),
+        Stream(Topic.TASK_REPORTS, partition),
+        Stream(Topic.ALLOCATIONS, partition),
+    ),
+    restore=TaskSetManager,
+)

@@ -98,7 +98,7 @@ TaskCount = Annotated[Integer, Field(ge=0, le=MAX_TASKS)]
 
 
 class SubmitSet(Input):
-    """Run a command once for each index. Sending it again while the set runs changes nothing."""
+    """Run a command once for each index. Sent again, up to a day after its end, it does nothing."""
 
     type: Literal["submit"] = "submit"
     set: Annotated[Name, AfterValidator(_set_name)]
@@ -211,7 +211,7 @@ class SetRejected(SetEvent):
 
 
 class Started(AttemptEvent):
-    """The attempt has reached its node. Each has this event, and then one result."""
+    """The attempt is under way on its node. Each has this event, and then one result."""
 
     type: Literal["started"]
 
