@@ -2,14 +2,13 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Iterator
 from itertools import product
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from shoal.config.limits import Limit
+from shoal.config.limits import AbsoluteLimit, Limit
 from shoal.quantities import Duration, PositiveDuration, Resources
 from shoal.validation import Input, Integer, Keyword, Name
 from shoal.wire.nodes import DEFAULT_RACK, DEFAULT_SUB_CLUSTER
@@ -22,6 +21,20 @@ ROOT = "root"
 DEFAULT_QUEUE = "root.default"
 
 _RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
+
+
+class Misfit(ValueError):
+    """A part that is valid alone does not fit the whole. `location` leads to that part."""
+
+    def __init__(self, message: str, *location: int | str) -> None:
+        super().__init__(message)
+        self.location = location
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number, not true or false")
+    return value
 
 
 def _label_text(value: object) -> object:
@@ -42,7 +55,8 @@ def _short(name: str) -> str:
 
 Policy = Keyword[Literal["drf", "fair", "fifo"]]
 AppLimit = Annotated[Integer, Field(ge=0)]
-Threshold = Annotated[float, Field(ge=0, le=1)]
+Number = Annotated[float, BeforeValidator(_not_boolean)]
+Threshold = Annotated[Number, Field(ge=0, le=1)]
 SubClusterName = Annotated[Name, AfterValidator(_short)]
 
 
@@ -94,6 +108,10 @@ class QueuePreemption(Input):
     threshold: Threshold | None = None
     """The part of its fair share that preemption restores. All of it, by default."""
 
+    @property
+    def has_timeout(self) -> bool:
+        return (self.after, self.min_share_after, self.fair_share_after) != (None, None, None)
+
 
 class Preemption(QueuePreemption):
     grace: Duration = 15
@@ -105,14 +123,14 @@ class Preemption(QueuePreemption):
 
 
 class QueueSettings(Input):
-    weight: Annotated[float, Field(ge=0, le=1e15)] = 1
+    weight: Annotated[Number, Field(ge=0, le=1e15)] = 1
     min: Limit = Field(default_factory=dict)
     max: Limit | None = None
     child_max: Limit | None = None
     """The `max` of each dynamic child."""
     policy: Policy | None = None
     """How it orders its children or its apps."""
-    largest_allocation: Resources | None = None
+    largest_allocation: AbsoluteLimit | None = None
     max_running_apps: AppLimit | None = None
     default_lease: PositiveDuration | None = None
     longest_duration: PositiveDuration | None = None
@@ -154,11 +172,38 @@ class PlacementRule(Input):
     parent: "PlacementRule | None" = None
     """For `user` and the group rules: yields the parent, in place of root."""
 
+    @model_validator(mode="after")
+    def _parts_belong(self) -> Self:
+        if self.queue is not None and self.rule != "default":
+            raise Misfit("only the rule `default` takes a queue", "queue")
+        if self.queue is not None and not all(map(str.strip, self.queue.split("."))):
+            raise Misfit(f"{self.queue!r} is not a queue name: one of its levels is empty", "queue")
+        if self.parent is None:
+            return self
+        if self.rule in ("specified", "default", "reject"):
+            raise Misfit(f"the rule `{self.rule}` takes no parent rule", "parent")
+        if self.parent.rule in ("reject", self.rule):
+            raise Misfit(
+                f"`{self.parent.rule}` cannot be the parent rule of `{self.rule}`", "parent"
+            )
+        return self
+
 
 class User(Input):
     groups: tuple[Name, ...] = ()
     """The first is the primary group."""
     max_running_apps: AppLimit | None = None
+
+
+class Ids(Input):
+    """How many request ids each router partition keeps, and for how long."""
+
+    remember_for: Duration = 24 * 3600
+    """After this, a finished id makes a new request."""
+    max_finished: Annotated[Integer, Field(ge=0)] = 100_000
+    """Past this, the earliest to finish is forgotten."""
+    max_unfinished: Annotated[Integer, Field(ge=1)] = 1_000_000
+    """Past this, a new request is rejected."""
 
 
 class Config(Input):
@@ -173,19 +218,37 @@ class Config(Input):
     users: dict[Name, User] = Field(default_factory=dict)
     max_running_apps_per_user: AppLimit | None = None
     preemption: Preemption | None = None
+    ids: Ids = Ids()
 
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:
         _refuse_twins(self.queues)
-        if any(queue.name.casefold() == ROOT for queue in self.queues):
-            raise ValueError("queues lists the children of root: put root's settings under `root`")
-        if _depth(self.queues) > MAX_QUEUE_DEPTH:
-            raise ValueError(f"queues may be nested {MAX_QUEUE_DEPTH} deep at most")
+        for index, queue in enumerate(self.queues):
+            if queue.name.casefold() == ROOT:
+                cause = "a child of root cannot be named root: root's own settings go under `root`"
+                raise Misfit(cause, "queues", index)
+            if _depth((queue,)) > MAX_QUEUE_DEPTH:
+                raise Misfit(
+                    f"queues may be nested {MAX_QUEUE_DEPTH} deep at most", "queues", index
+                )
         if sum(nodes.count for nodes in self.nodes) > MAX_NODES:
-            raise ValueError(f"nodes may name {MAX_NODES} machines at most")
-        counts = Counter(name for nodes in self.nodes for name in nodes.names())
-        if twin := next((name for name, count in counts.items() if count > 1), None):
-            raise ValueError(f"the node {twin!r} is named twice")
+            raise Misfit(f"nodes may name {MAX_NODES:,} machines at most", "nodes")
+        seen = set()
+        for index, nodes in enumerate(self.nodes):
+            for name in nodes.names():
+                if name in seen:
+                    raise Misfit(f"the node {name!r} is named twice", "nodes", index)
+                seen.add(name)
+        return self
+
+    @model_validator(mode="after")
+    def _rules_are_reachable(self) -> Self:
+        if self.placement == ():
+            raise Misfit("placement has no rules: add one, or remove it", "placement")
+        for index, rule in enumerate((self.placement or ())[:-1]):
+            if rule.rule == "reject" or (rule.rule == "default" and rule.create):
+                cause = f"this rule can never be reached: `{rule.rule}` before it always decides"
+                raise Misfit(cause, "placement", index + 1)
         return self
 
     def app_limit_of(self, user: str | None) -> int | None:
@@ -201,7 +264,8 @@ def _depth(queues: tuple[Queue, ...]) -> int:
 
 def _refuse_twins(queues: tuple[Queue, ...]) -> None:
     seen = set()
-    for queue in queues:
+    for index, queue in enumerate(queues):
         if queue.name.casefold() in seen:
-            raise ValueError(f"the queue {queue.name!r} is declared twice (letter case aside)")
+            cause = f"the queue {queue.name!r} is declared twice (letter case aside)"
+            raise Misfit(cause, "queues", index)
         seen.add(queue.name.casefold())
