@@ -1,1 +1,21 @@
-"""The federation router: which sub-clusters serve a request."""
+"""The federation router: which sub-clusters serve a request.
+
+`core` reads the inputs. `admission` and `queue_rules` decide whether a request is accepted, and
+`ledger` records it. `dispatch` sends schedulers the difference between what is wanted and what
+they were given, divided by `split` from what `fleet` and `loads` know.
+"""
+
+from shoal.core import Service
+from shoal.topics import Stream, Topic
+from shoal.wire.summaries import LOAD, SCHEDULER
+from shoal_router.core import Router
+
+__all__ = ["SERVICE"]
+
+SERVICE = Service(
+    name="federation-router",
+    journal=Topic.ROUTER_JOURNAL,
+    sources=lambda partition: (Stream(Topic.ROUTER_INBOX, partition), Stream(Topic.REQUESTS)),
+    restore=Router,
+    watches=(SCHEDULER, LOAD),
+)

@@ -1,0 +1,150 @@
+"""Whether a request is accepted. Nothing here changes any state."""
+
+from shoal.config.limits import absolute
+from shoal.config.tree import QueueSpec, QueueTree, full_name
+from shoal.messages.requests import SchedulingRequest
+from shoal.quantities import describe_amount, describe_duration, to_amounts, to_resources
+from shoal.validation import nearest
+from shoal_router.fleet import SubClusterResolver
+from shoal_router.queue_rules import check_submit, leaf_named, place
+from shoal_router.refusal import RefusalError
+from shoal_router.rows import App, Need, Request
+
+
+def need_of(message: SchedulingRequest) -> Need:
+    """What the message needs of a node, unless it uses a field that has no meaning yet."""
+    amounts = to_amounts(message.resources)
+    used = {
+        "execution_type: opportunistic work": message.execution_type == "opportunistic",
+        "tags: tagging allocations": message.tags,
+        "constraint: constraining placement": message.constraint,
+        "gang: starting all at once": message.gang,
+        "nodes: confining a request to nodes": message.nodes,
+        "racks: confining a request to racks": message.racks,
+        "resources.gpu: a fraction of a gpu": amounts.get("gpu", 0) % 1000,
+    }
+    if unsupported := [f"{what} is not supported" for what, value in used.items() if value]:
+        raise RefusalError("unsupported", "; ".join(unsupported))
+    sub_clusters = tuple(sorted(set(message.sub_clusters)))
+    return Need(tuple(amounts.items()), sub_clusters, message.needs_agent)
+
+
+def new_request(
+    tree: QueueTree, tenant: str, app: App | None, message: SchedulingRequest, need: Need
+) -> Request:
+    """The request in its queue, with a count of 0."""
+    spec = _moved_to(tree, app, message.user) or place(tree, message.queue, message.user)
+    return Request(
+        tenant=tenant,
+        app=message.app,
+        id=message.request_id,
+        need=need,
+        queue=spec.name,
+        duration=message.duration or spec.longest_duration,
+        asked_queue=message.queue,
+        asked_duration=message.duration,
+        user=message.user,
+        priority=message.priority,
+    )
+
+
+def check_repeat(tree: QueueTree, request: Request, message: SchedulingRequest, need: Need) -> None:
+    if request.cancelled:
+        how = "when its app's lease ran out" if request.cancelled == "expired" else "earlier"
+        raise RefusalError(
+            "cancelled", f"request_id: {request.id!r} was cancelled {how}; use a new id"
+        )
+    was = request.need
+    same_duration = message.duration in (request.asked_duration, request.duration)
+    compared = (
+        ("resources", need.size == was.size, to_resources(was.amounts)),
+        ("queue", _same_queue(tree, request, message.queue), request.queue),
+        ("user", message.user == request.user, request.user),
+        ("priority", message.priority == request.priority, request.priority),
+        ("duration", same_duration, request.asked_duration),
+        ("sub_clusters", need.sub_clusters == was.sub_clusters, list(was.sub_clusters)),
+        ("needs_agent", need.needs_agent == was.needs_agent, was.needs_agent),
+    )
+    for field, same, value in compared:
+        if not same:
+            had = "none" if value is None else value
+            raise RefusalError(
+                "conflict",
+                f"{field}: the request {request.id!r} already has {had}, and only its count can "
+                "change; use a new id",
+            )
+
+
+def queue_for_more(
+    tree: QueueTree, resolver: SubClusterResolver, app: App | None, request: Request
+) -> QueueSpec:
+    """The queue in which the request may ask for more. One that was removed still serves it."""
+    spec = leaf_named(tree, app.moved_to if app and app.moved_to else request.queue)
+    for name in request.need.sub_clusters:
+        if name not in resolver.partitions:
+            known = resolver.partitions
+            hint = f"; did you mean {nearest(name, known)!r}?" if known else ", nor any other yet"
+            raise RefusalError("unknown_sub_cluster", f"sub_clusters: there is no {name!r}{hint}")
+    check_size(spec, request.need)
+    resolver.check_size(request.need)
+    if app and app.moving:
+        check_limits(tree.resolve(app.moving.queue), request)
+    return spec
+
+
+def check_limits(spec: QueueSpec, request: Request) -> None:
+    check_size(spec, request.need)
+    check_duration(spec, request.duration)
+
+
+def check_size(spec: QueueSpec, need: Need) -> None:
+    limits = [(f"the largest allocation in {spec.name}", spec.largest_allocation)]
+    for queue in spec.lineage():
+        if queue.max:
+            least = absolute(queue.min)
+            most = {name: max(n, least.get(name, 0)) for name, n in absolute(queue.max).items()}
+            limits.append((f"the max of {queue.name}", most))
+    for what, limit in limits:
+        for name, amount in need.size:
+            if amount > limit.get(name, amount):
+                raise RefusalError(
+                    "too_large",
+                    f"resources: {describe_amount(name, amount)} {name} is more than {what}, "
+                    f"which is {describe_amount(name, limit[name])}",
+                )
+
+
+def check_duration(spec: QueueSpec, duration: float | None) -> None:
+    longest = spec.longest_duration
+    if longest is not None and (duration is None or duration > longest):
+        asked = "work without an end" if duration is None else describe_duration(duration)
+        raise RefusalError(
+            "too_long",
+            f"duration: {asked} is longer than the {describe_duration(longest)} that "
+            f"{spec.name} allows",
+        )
+
+
+def _moved_to(tree: QueueTree, app: App | None, user: str | None) -> QueueSpec | None:
+    if app is None or app.moved_to is None:
+        return None
+    spec = leaf_named(tree, app.moved_to)
+    if app.moved_to_declared and not spec.declared:
+        raise RefusalError(
+            "unknown_queue", f"queue: the app was moved to {app.moved_to}, which has been removed"
+        )
+    # Whoever moved the app let its own user in.
+    if user != app.user:
+        check_submit(tree, spec, user)
+    return spec
+
+
+def _same_queue(tree: QueueTree, request: Request, asked: str | None) -> bool:
+    """Whether it asks as it did at first, or for the queue that it is in."""
+    spelt = {name and full_name(name).casefold() for name in (request.asked_queue, request.queue)}
+    if (asked and full_name(asked).casefold()) in spelt:
+        return True
+    try:
+        return asked is None and place(tree, None, request.user).name == request.queue
+    except RefusalError:
+        return False

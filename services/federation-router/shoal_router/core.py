@@ -1,0 +1,227 @@
+"""One partition of the router: reads each input, and hands it to the part that decides."""
+
+from codecs import BOM_UTF8
+from collections.abc import Mapping, Sequence
+
+from shoal.config.model import Config
+from shoal.config.tree import QueueSpec, QueueTree
+from shoal.control import Control
+from shoal.core import CoreInput, Observed, Outbox, Step, Tables
+from shoal.errors import NewerFormatError
+from shoal.messages.intake import BadMessageError, Intake, name_in
+from shoal.messages.requests import (
+    Cancel,
+    Move,
+    Release,
+    RequestMessage,
+    SchedulingRequest,
+    Sync,
+    Why,
+)
+from shoal.topics import SET_APP_PREFIX, Layout, Record, Topic
+from shoal.wire.envelope import WireError
+from shoal.wire.history import RequestAccepted
+from shoal.wire.routing import (
+    AgentShapes,
+    EndAllocations,
+    MoveAnswer,
+    sub_cluster_of,
+    unpack_to_router,
+)
+from shoal_router import admission, answers
+from shoal_router.dispatch import Dispatcher
+from shoal_router.leases import Leases
+from shoal_router.ledger import Ledger
+from shoal_router.moves import Mover
+from shoal_router.refusal import RefusalError
+from shoal_router.rows import App, Request
+
+_intake = Intake[RequestMessage](RequestMessage, "app")
+
+
+class Router:
+    def __init__(self, layout: Layout, partition: int, state: Tables) -> None:
+        self._layout = layout
+        self._partition = partition
+        self._outbox = Outbox(layout)
+        self._ledger = Ledger(state)
+        self._dispatcher = Dispatcher(layout, partition, self._ledger, self._outbox)
+        self._mover = Mover(self._ledger, self._dispatcher)
+        self._leases = Leases(self._ledger)
+        self._tree = QueueTree(Config())
+        self._config_version = 0
+
+    def step(self, inputs: Sequence[CoreInput], now: float) -> Step:
+        self._dispatcher.now = now
+        self._leases.begin_step(now)
+        for item in inputs:
+            if isinstance(item, Control):
+                self._configure(item)
+            elif isinstance(item, Observed):
+                self._dispatcher.observe(item)
+            elif item.stream.topic is Topic.REQUESTS:
+                self._read_public(item, now)
+            else:
+                self._read_inbox(item, now)
+        self._leases.update(self._ledger.changed_apps())
+        for app in self._leases.expired(now):
+            self._end_app(app, "expired")
+        self._ledger.forget(self._tree.config.ids, now)
+        self._leases.update(self._ledger.changed_apps())
+        return Step(self._ledger.take_changes(), self._outbox.drain(), self._leases.deadline())
+
+    def dump(self) -> Tables:
+        return self._ledger.dump()
+
+    def summary(self) -> Mapping[str, object]:
+        return {
+            "router": {
+                "config_version": self._config_version,
+                "apps": len(self._ledger.apps),
+                "requests": len(self._ledger.unfinished),
+                "unrouted": self._dispatcher.held(),
+                "finished_ids": len(self._ledger.finished),
+            }
+        }
+
+    def _configure(self, control: Control) -> None:
+        if control.config is not self._tree.config:
+            self._tree = QueueTree(control.config)
+        self._config_version = control.config_version
+        self._dispatcher.configure(control)
+
+    def _read_inbox(self, record: Record, now: float) -> None:
+        try:
+            messages = unpack_to_router(record.value)
+        except WireError as error:
+            # A later release's report is real, and passing over it would falsify the ledger.
+            if isinstance(error.args[0], NewerFormatError):
+                raise error.args[0] from None
+            self._outbox.dead_letter(record, str(error), now)
+            return
+        for message in messages:
+            if isinstance(message, AgentShapes):
+                self._dispatcher.learn_shapes(message)
+            elif isinstance(message, MoveAnswer):
+                self._mover.answer(message)
+            else:
+                self._dispatcher.account(message)
+
+    def _read_public(self, record: Record, now: float) -> None:
+        self._leases.note_reading(now)
+        if not record.value.removeprefix(BOM_UTF8).strip():
+            return
+        try:
+            name, fields = _intake.address(record.value)
+        except BadMessageError as error:
+            if self._partition == 0:
+                self._outbox.dead_letter(record, str(error), now)
+            return
+        if self._layout.partition_of_app(name) != self._partition:
+            return
+        tenant = record.stream.tenant
+        self._ledger.forget(self._tree.config.ids, now)
+        app = self._ledger.app(tenant, name)
+        if app and app.lease:
+            app.renewed_at = now
+            self._ledger.save(app)
+        try:
+            self._handle(tenant, app, _intake.validate(fields))
+        except (BadMessageError, RefusalError) as error:
+            why = error if isinstance(error, RefusalError) else RefusalError("invalid", str(error))
+            self._dispatcher.reject(tenant, name, name_in(fields, "request_id"), why)
+
+    def _handle(self, tenant: str, app: App | None, message: RequestMessage) -> None:
+        match message:
+            case SchedulingRequest():
+                self._request(tenant, app, message)
+            case Release():
+                self._release(tenant, message)
+            case Cancel(request_id=str(request_id)):
+                if request := self._ledger.request(tenant, message.app, request_id):
+                    self._dispatcher.cancel(request, "cancelled")
+            case Cancel():
+                if app:
+                    self._end_app(app, "cancelled")
+            case Sync():
+                answers.sync(self._dispatcher, app or App(tenant=tenant, name=message.app))
+            case Why():
+                answers.why(self._dispatcher, app or App(tenant=tenant, name=message.app))
+            case Move():
+                self._mover.start(self._tree, app, message)
+
+    def _request(self, tenant: str, app: App | None, message: SchedulingRequest) -> None:
+        tree, ledger, dispatcher = self._tree, self._ledger, self._dispatcher
+        need = admission.need_of(message)
+        known = ledger.request(tenant, message.app, message.request_id)
+        if known:
+            admission.check_repeat(tree, known, message, need)
+        request = known or admission.new_request(tree, tenant, app, message, need)
+        finished = request.finished_at is not None
+        opens = known is None or (finished and message.count > request.ended)
+        changes = opens or (not finished and message.count != request.count)
+
+        spec = None
+        if opens or (changes and message.count > request.count):
+            spec = admission.queue_for_more(tree, dispatcher.resolver, app, request)
+        if opens:
+            assert spec
+            self._open(request, spec, new=known is None)
+        self._set_lease(ledger.app(tenant, message.app), message.lease, spec)
+        dispatcher.announce(
+            "accepted", tenant, request.app, request.id, count=message.count, queue=request.queue
+        )
+        if changes:
+            public = message.model_dump(mode="json", exclude_unset=True)
+            accepted = RequestAccepted(tenant=tenant, time=dispatcher.now, request=public)
+            self._outbox.send(Topic.HISTORY, 0, accepted)
+            dispatcher.set_count(request, message.count)
+
+    def _open(self, request: Request, spec: QueueSpec, *, new: bool) -> None:
+        if new or spec.name != request.queue:
+            admission.check_duration(spec, request.duration)
+        if len(self._ledger.unfinished) >= (limit := self._tree.config.ids.max_unfinished):
+            raise RefusalError(
+                "over_limit",
+                f"request_id: the router has its limit of {limit} unfinished requests "
+                "(ids.max_unfinished); send it again when some have finished",
+            )
+        request.queue = spec.name
+        self._ledger.open(request)
+
+    def _set_lease(self, app: App | None, own: float | None, spec: QueueSpec | None) -> None:
+        if app is None:
+            return
+        # A task set is watched by its manager, which sends nothing while the tasks run.
+        default = spec.default_lease if spec and not app.name.startswith(SET_APP_PREFIX) else None
+        if own:
+            app.lease, app.own_lease = own, True
+        elif default and not app.own_lease:
+            app.lease = min(default, app.lease or default)
+        else:
+            return
+        app.renewed_at = self._dispatcher.now
+        self._ledger.save(app)
+
+    def _release(self, tenant: str, message: Release) -> None:
+        by_sub_cluster: dict[str, list[str]] = {}
+        for allocation in dict.fromkeys(message.allocations):
+            name = sub_cluster_of(allocation)
+            if name not in self._dispatcher.resolver.partitions:
+                raise RefusalError(
+                    "invalid",
+                    f"allocations: {allocation!r} is not an allocation's id, as it names no "
+                    "sub-cluster; nothing was released",
+                )
+            by_sub_cluster.setdefault(name, []).append(allocation)
+        for name, allocations in by_sub_cluster.items():
+            end = EndAllocations(tenant=tenant, app=message.app, allocations=allocations)
+            self._dispatcher.send(name, end)
+
+    def _end_app(self, app: App, reason: str) -> None:
+        """End the requests that it has now. What it asks for later starts afresh."""
+        app.lease, app.own_lease = None, False
+        self._ledger.save(app)
+        for request in list(app.live.values()):
+            self._dispatcher.cancel(request, reason)
+        self._ledger.tidy(app)

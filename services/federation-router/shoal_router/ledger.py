@@ -1,0 +1,202 @@
+"""The router's durable state, its indexes, and which rows have changed.
+
+Whoever changes a request or an app calls `save`.
+"""
+
+from collections import Counter, OrderedDict, defaultdict
+
+from shoal.config.model import Ids
+from shoal.core import Tables, row_key
+from shoal.errors import NewerFormatError
+from shoal.wire.routing import NodeShape
+from shoal_router.rows import App, Request, Row
+
+STATE_VERSION = 1
+
+APPS, REQUESTS, SHAPES, ROUTER = "apps", "requests", "agent_shapes", "router"
+COUNTERS = "counters"
+
+
+class Ledger:
+    def __init__(self, state: Tables) -> None:
+        self._counters: Row = state.get(ROUTER, {}).get(COUNTERS, {})
+        """As last stored. Empty until the first change."""
+        if (version := self._counters.get("version", STATE_VERSION)) > STATE_VERSION:
+            raise NewerFormatError("the router's state", version, STATE_VERSION)
+        self._adds: int = self._counters.get("adds", 0)
+        self._order: int = self._counters.get("order", 0)
+        self._changed: dict[str, dict[str, Request | App | None]] = defaultdict(dict)
+        self._changed_shapes: set[str] = set()
+        self._remembered: Counter[str] = Counter()
+        """By app, how many finished ids it has."""
+
+        self.apps = {key: App.from_row(key, row) for key, row in state.get(APPS, {}).items()}
+        self.unfinished: dict[str, Request] = {}
+        self.finished: OrderedDict[str, Request] = OrderedDict()
+        self.given: dict[str, Counter[str]] = defaultdict(Counter)
+        """By sub-cluster, the amounts of all that it was given and still has."""
+        self.agent_shapes = {
+            name: [NodeShape(**shape) for shape in row["shapes"]]
+            for name, row in state.get(SHAPES, {}).items()
+        }
+        requests = (Request.from_row(key, row) for key, row in state.get(REQUESTS, {}).items())
+        for request in sorted(requests, key=lambda request: request.order):
+            if request.finished_at is None:
+                self._index_unfinished(request)
+            else:
+                self._index_finished(request)
+
+    def app(self, tenant: str, name: str) -> App | None:
+        return self.apps.get(row_key(tenant, name))
+
+    def app_of(self, request: Request) -> App:
+        """Every unfinished request has one."""
+        return self.apps[row_key(request.tenant, request.app)]
+
+    def request(self, tenant: str, app: str, request_id: str) -> Request | None:
+        key = row_key(tenant, app, request_id)
+        return self.unfinished.get(key) or self.finished.get(key)
+
+    def save(self, changed: Request | App) -> None:
+        self._changed[APPS if isinstance(changed, App) else REQUESTS][changed.key] = changed
+
+    def open(self, request: Request) -> None:
+        """Take in a new request, or a finished one that wants more."""
+        if request.finished_at is not None:
+            self._unindex_finished(request)
+            request.finished_at = None
+        if self.app(request.tenant, request.app) is None:
+            app = App(tenant=request.tenant, name=request.app, user=request.user)
+            self.apps[app.key] = app
+            self.save(app)
+        request.order = self._next_order()
+        self._index_unfinished(request)
+        self.save(request)
+
+    def give(self, request: Request, sub_cluster: str, count: int) -> None:
+        """Note that a sub-cluster has more of a request or, below zero, less."""
+        request.given[sub_cluster] = request.given.get(sub_cluster, 0) + count
+        if not request.given[sub_cluster]:
+            del request.given[sub_cluster]
+        self._count_given(request, sub_cluster, count)
+        self.save(request)
+
+    def cancel(self, request: Request, reason: str) -> None:
+        request.cancelled = reason
+        if request.finished_at is None:
+            del self.app_of(request).live[request.id]
+        self.save(request)
+
+    def finish(self, request: Request, now: float) -> None:
+        request.finished_at, request.order = now, self._next_order()
+        self._index_finished(request)
+        self._unindex_unfinished(request)
+        self.save(request)
+
+    def discard(self, request: Request) -> None:
+        """Drop an unfinished request that no sub-cluster has, as if it had never come."""
+        self._unindex_unfinished(request)
+        self._changed[REQUESTS][request.key] = None
+
+    def forget(self, ids: Ids, now: float) -> None:
+        """Drop the finished ids that are too old or too many."""
+        while self.finished:
+            request = next(iter(self.finished.values()))
+            age = now - (request.finished_at or 0)
+            if age < ids.remember_for and len(self.finished) <= ids.max_finished:
+                return
+            self._unindex_finished(request)
+            self._changed[REQUESTS][request.key] = None
+            if app := self.app(request.tenant, request.app):
+                self.tidy(app)
+
+    def tidy(self, app: App) -> None:
+        """Drop what an app no longer needs, and the app if that is all.
+
+        Its own lease outlasts a pause between two requests, for as long as an id is remembered.
+        """
+        if not app.live and app.moved_to:
+            app.moved_to, app.moved_to_declared = None, False
+            self.save(app)
+        if not (app.unfinished or app.moving or (app.own_lease and app.key in self._remembered)):
+            self.apps.pop(app.key, None)
+            self._changed[APPS][app.key] = None
+
+    def set_agent_shapes(self, sub_cluster: str, shapes: list[NodeShape]) -> None:
+        self.agent_shapes[sub_cluster] = shapes
+        self._changed_shapes.add(sub_cluster)
+
+    def next_add_number(self) -> int:
+        self._adds += 1
+        return self._adds
+
+    def changed_apps(self) -> list[str]:
+        return list(self._changed.get(APPS, ()))
+
+    def take_changes(self) -> Tables:
+        changes: Tables = {
+            table: {key: item.to_row() if item else None for key, item in items.items()}
+            for table, items in self._changed.items()
+        }
+        if self._changed_shapes:
+            changes[SHAPES] = {name: self._shapes(name) for name in sorted(self._changed_shapes)}
+        counters = {"version": STATE_VERSION, "adds": self._adds, "order": self._order}
+        if changes and counters != self._counters:
+            self._counters = counters
+            changes[ROUTER] = {COUNTERS: counters}
+        self._changed.clear()
+        self._changed_shapes.clear()
+        return changes
+
+    def dump(self) -> Tables:
+        requests = self.unfinished | self.finished
+        tables: Tables = {
+            ROUTER: {COUNTERS: self._counters} if self._counters else {},
+            APPS: {key: app.to_row() for key, app in self.apps.items()},
+            REQUESTS: {key: request.to_row() for key, request in requests.items()},
+            SHAPES: {name: self._shapes(name) for name in self.agent_shapes},
+        }
+        return {name: rows for name, rows in tables.items() if rows}
+
+    def _shapes(self, sub_cluster: str) -> Row:
+        shapes = self.agent_shapes[sub_cluster]
+        return {"shapes": [{"amounts": shape.amounts, "live": shape.live} for shape in shapes]}
+
+    def _next_order(self) -> int:
+        self._order += 1
+        return self._order
+
+    def _index_unfinished(self, request: Request) -> None:
+        self.unfinished[request.key] = request
+        app = self.app_of(request)
+        app.unfinished += 1
+        if not request.cancelled:
+            app.live[request.id] = request
+        for sub_cluster, count in request.given.items():
+            self._count_given(request, sub_cluster, count)
+
+    def _unindex_unfinished(self, request: Request) -> None:
+        del self.unfinished[request.key]
+        app = self.app_of(request)
+        app.unfinished -= 1
+        app.live.pop(request.id, None)
+        self.tidy(app)
+
+    def _index_finished(self, request: Request) -> None:
+        self.finished[request.key] = request
+        self._remembered[row_key(request.tenant, request.app)] += 1
+
+    def _unindex_finished(self, request: Request) -> None:
+        del self.finished[request.key]
+        _adjust(self._remembered, row_key(request.tenant, request.app), -1)
+
+    def _count_given(self, request: Request, sub_cluster: str, count: int) -> None:
+        _adjust(self.app_of(request).served_by, sub_cluster, count)
+        for name, amount in request.need.size:
+            _adjust(self.given[sub_cluster], name, amount * count)
+
+
+def _adjust(counts: Counter[str], key: str, change: int) -> None:
+    counts[key] += change
+    if not counts[key]:
+        del counts[key]

@@ -1,0 +1,108 @@
+"""How full each sub-cluster is thought to be. Only the quality of routing rests on this.
+
+A scheduler's figures are stale, so what this router has added since is taken off them. Without
+figures, the nodes are taken to hold only what this router gave them.
+"""
+
+from collections import Counter, deque
+from collections.abc import Mapping
+from functools import lru_cache
+
+from pydantic import TypeAdapter, ValidationError
+
+from shoal.wire.summaries import Load
+from shoal_router.fleet import CACHED_NEEDS, how_many_fit
+from shoal_router.rows import Need
+from shoal_router.split import Candidate
+
+MAX_UNSEEN_ADDS = 10_000
+
+_load = TypeAdapter(Load)
+
+
+class Gauge:
+    """One sub-cluster's figures, and the `Add` messages that they do not include yet."""
+
+    def __init__(self, name: str, router_partition: int) -> None:
+        self._name = name
+        self._partition = router_partition
+        self._section: bytes | None = None
+        self._load: Load | None = None
+        self._unseen: deque[tuple[int, Need, int]] = deque()
+        self._unseen_amounts: Counter[str] = Counter()
+        self._dropped = 0
+        """The number of the last `Add` that overflowed. Figures from before it are of no use."""
+        self._free_slots = lru_cache(CACHED_NEEDS)(self._count_free_slots)
+
+    def observe(self, section: bytes | None) -> None:
+        if section == self._section:
+            return
+        self._section, self._load = section, None
+        self._free_slots.cache_clear()
+        try:
+            load = _load.validate_json(section or b"")
+        except ValidationError:
+            return
+        seen = load.seen.get(self._partition, 0)
+        if load.sub_cluster == self._name and seen >= self._dropped:
+            self._load = load
+            while self._unseen and self._unseen[0][0] <= seen:
+                self._pop_unseen()
+
+    def added(self, number: int, need: Need, count: int) -> None:
+        self._unseen.append((number, need, count))
+        for name, amount in need.size:
+            self._unseen_amounts[name] += amount * count
+        if len(self._unseen) > MAX_UNSEEN_ADDS:
+            self._dropped, self._load = self._pop_unseen(), None
+
+    def candidate(
+        self, need: Need, slots: int, capacity: Mapping[str, int], given: Counter[str]
+    ) -> Candidate:
+        """`slots` and `capacity` describe the live nodes, and `given` is this router's ledger."""
+        free, free_slots = capacity, slots
+        coming = {name: given[name] for name, _ in need.size}
+        ahead = coming
+        if load := self._load:
+            free, free_slots = load.free, min(slots, self._free_slots(need))
+            coming = {name: min(n, self._unseen_amounts[name]) for name, n in coming.items()}
+            ahead = {name: n + load.waiting.get(name, 0) for name, n in coming.items()}
+
+        def room_after(taken: Mapping[str, int]) -> int:
+            rest = {name: free.get(name, 0) - amount for name, amount in taken.items()}
+            return max(0, min(free_slots - how_many_fit(need, taken), how_many_fit(need, rest)))
+
+        # Work of other sizes counts by the part of the sub-cluster that it would fill.
+        overflow = (
+            slots * (amount - free.get(name, 0)) // max(1, capacity.get(name, 0))
+            for name, amount in ahead.items()
+        )
+        return Candidate(
+            name=self._name,
+            capacity=slots,
+            room=room_after(ahead),
+            idle=room_after(coming),
+            backlog=max(0, how_many_fit(need, ahead) - free_slots, *overflow),
+        )
+
+    def _count_free_slots(self, need: Need) -> int:
+        assert self._load
+        rooms = self._load.rooms
+        listed = sum(
+            room.count * how_many_fit(need, room.amounts)
+            for room in rooms
+            if room.agent or not need.needs_agent
+        )
+        unlisted = {
+            name: self._load.free.get(name, 0)
+            - sum(room.count * room.amounts.get(name, 0) for room in rooms)
+            for name, _ in need.size
+        }
+        # If even the roomiest nodes hold none, the rest of the free room is in scraps.
+        return listed + how_many_fit(need, unlisted) if listed > 0 else 0
+
+    def _pop_unseen(self) -> int:
+        number, need, count = self._unseen.popleft()
+        for name, amount in need.size:
+            self._unseen_amounts[name] -= amount * count
+        return number

@@ -1,0 +1,162 @@
+"""What the router remembers about a request and an app, and the rows that store them.
+
+A field added later needs a default, so that stored rows keep opening.
+"""
+
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple, Self
+
+from shoal.core import row_key
+from shoal.quantities import Amounts
+
+Row = dict[str, Any]
+
+
+class Need(NamedTuple):
+    """All about a request that decides which nodes could serve it."""
+
+    size: tuple[tuple[str, int], ...]
+    """Amounts, in order of name."""
+    sub_clusters: tuple[str, ...] = ()
+    """In order of name. Empty allows all."""
+    needs_agent: bool = False
+
+    @property
+    def amounts(self) -> Amounts:
+        return dict(self.size)
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Request:
+    tenant: str
+    app: str
+    id: str
+    need: Need
+    queue: str
+    """The leaf that it is in now."""
+    duration: float | None = None
+    """As it asked or, failing that, its queue's longest."""
+    asked_queue: str | None = None
+    asked_duration: float | None = None
+    user: str | None = None
+    priority: int = 0
+    count: int = 0
+    """The total wanted, ended allocations included."""
+    ended: int = 0
+    given: dict[str, int] = field(default_factory=dict)
+    """By sub-cluster, how many were added and have neither ended nor come back. Never zero."""
+    asking: str | None = None
+    """The sub-cluster that has yet to answer a `TakeBack`."""
+    to_ask: list[str] = field(default_factory=list)
+    """Those not asked since the count was last lowered."""
+    cancelled: str | None = None
+    """The reason that its allocations end with."""
+    finished_at: float | None = None
+    order: int = 0
+    """Its place among the unfinished by arrival, or among the finished by finishing."""
+
+    @property
+    def key(self) -> str:
+        return row_key(self.tenant, self.app, self.id)
+
+    @property
+    def owed(self) -> int:
+        """How many no sub-cluster was given. Below zero, how many too many were."""
+        return 0 if self.cancelled else self.count - self.ended - sum(self.given.values())
+
+    def to_row(self) -> Row:
+        return {
+            "amounts": self.need.amounts,
+            "sub_clusters": list(self.need.sub_clusters),
+            "needs_agent": self.need.needs_agent,
+            "queue": self.queue,
+            "duration": self.duration,
+            "asked_queue": self.asked_queue,
+            "asked_duration": self.asked_duration,
+            "user": self.user,
+            "priority": self.priority,
+            "count": self.count,
+            "ended": self.ended,
+            "given": dict(self.given),
+            "asking": self.asking,
+            "to_ask": list(self.to_ask),
+            "cancelled": self.cancelled,
+            "finished_at": self.finished_at,
+            "order": self.order,
+        }
+
+    @classmethod
+    def from_row(cls, key: str, row: Row) -> Self:
+        tenant, app, request_id = key.split("\t")
+        fields = row | {"given": dict(row["given"]), "to_ask": list(row["to_ask"])}
+        need = Need(
+            tuple(sorted(fields.pop("amounts").items())),
+            tuple(fields.pop("sub_clusters")),
+            fields.pop("needs_agent"),
+        )
+        return cls(tenant=tenant, app=app, id=request_id, need=need, **fields)
+
+
+@dataclass(slots=True, kw_only=True)
+class Moving:
+    """A move that some sub-cluster has yet to answer."""
+
+    queue: str
+    declared: bool
+    source: str
+    """Where to go back to."""
+    unanswered: list[str]
+    agreed: list[str]
+    """Those that have moved the app, and have not been told to undo it."""
+    refusal: str | None = None
+    undoing: bool = False
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class App:
+    tenant: str
+    name: str
+    user: str | None = None
+    """That of its first request."""
+    lease: float | None = None
+    own_lease: bool = False
+    """Whether the app set it, and not a queue."""
+    renewed_at: float = 0
+    moved_to: str | None = None
+    moved_to_declared: bool = False
+    """Tells a queue that was since removed from a dynamic one."""
+    moving: Moving | None = None
+
+    # The rest follows from the requests, and is not stored.
+    live: dict[str, Request] = field(default_factory=dict)
+    """By id and in order of arrival, those neither finished nor cancelled."""
+    unfinished: int = 0
+    held: dict[str, Request] = field(default_factory=dict)
+    """By id, those of which some part waits in the router."""
+    served_by: Counter[str] = field(default_factory=Counter)
+    """By sub-cluster, how many it has been given. Never zero."""
+
+    @property
+    def key(self) -> str:
+        return row_key(self.tenant, self.name)
+
+    def to_row(self) -> Row:
+        return {
+            "user": self.user,
+            "lease": self.lease,
+            "own_lease": self.own_lease,
+            "renewed_at": self.renewed_at,
+            "moved_to": self.moved_to,
+            "moved_to_declared": self.moved_to_declared,
+            "moving": asdict(self.moving) if self.moving else None,
+        }
+
+    @classmethod
+    def from_row(cls, key: str, row: Row) -> Self:
+        tenant, name = key.split("\t")
+        fields = dict(row)
+        if stored := row["moving"]:
+            lists = {"unanswered": list(stored["unanswered"]), "agreed": list(stored["agreed"])}
+            fields["moving"] = Moving(**stored | lists)
+        return cls(tenant=tenant, name=name, **fields)
