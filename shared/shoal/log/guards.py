@@ -1,0 +1,103 @@
+"""Repairs to aiokafka 0.14, and every use of its private parts. docs/runtime.md has the reasons."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from aiokafka.consumer.fetcher import PartitionRecords
+from aiokafka.producer import sender
+from aiokafka.producer.transaction_manager import TransactionManager
+from aiokafka.protocol.group import HeartbeatRequest
+from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from aiokafka.structs import OffsetAndMetadata
+
+CLOSE_TIMEOUT = 1.0
+
+
+def install() -> None:
+    """Patch the library, for the whole process. Safe to repeat."""
+    # The broker acknowledges a commit before it has written the markers, so the next transaction
+    # is often told to wait. The library's 20 ms makes a 4.5 ms transaction take 25.
+    sender.BACKOFF_OVERRIDE = 0.001
+    TransactionManager.increment_sequence_number = _increment_sequence_number
+    PartitionRecords._contains_abort_marker = _contains_abort_marker
+
+
+def _increment_sequence_number(self: Any, partition: object, increment: int) -> None:
+    """Wrap to zero as the broker does. The library wraps to negatives, which are refused."""
+    self._sequence_numbers[partition] = (self._sequence_numbers[partition] + increment) % 2**31
+
+
+def _contains_abort_marker(self: Any, batch: Any) -> bool:
+    """Pass over a control batch that compaction has emptied. The library raises at it for good."""
+    record = next(batch, None)
+    return record is not None and bool(ControlRecord.parse(record.key) == ABORT_MARKER)
+
+
+def fetch_together(consumer: Any) -> None:
+    """Never poll a broker for only some of a started consumer's partitions.
+
+    After 100 ms the library fetches without the partitions whose records are still unread. That
+    poll waits its full length on the idle ones, and the busy one waits behind it.
+    """
+    consumer._fetcher._prefetch_backoff = 3600.0
+
+
+async def close(client: Any) -> None:
+    """Stop a producer, consumer or admin client, in bounded time even if the broker is away."""
+    stopping = asyncio.create_task(client.stop() if hasattr(client, "stop") else client.close())
+    await asyncio.shield(asyncio.create_task(_finish_closing(client, stopping)))
+
+
+async def _finish_closing(client: Any, stopping: "asyncio.Task[None]") -> None:
+    await asyncio.wait([stopping], timeout=CLOSE_TIMEOUT)
+    if stopping.done() and not stopping.cancelled() and stopping.exception() is None:
+        return
+    # The library's tasks retry for ever, and answer one cancellation by waiting for each other.
+    names = ("client", "_client", "_sender", "_message_accumulator", "_fetcher", "_coordinator")
+    parts = {id(part) for name in names if (part := getattr(client, name, None)) is not None}
+    while tasks := [t for t in asyncio.all_tasks() if t is stopping or id(_self_of(t)) in parts]:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks, timeout=0.01)
+    await (getattr(client, "client", None) or client._client).close()
+
+
+def _self_of(task: "asyncio.Task[Any]") -> object:
+    frame = getattr(task.get_coro(), "cr_frame", None)
+    return frame.f_locals.get("self") if frame else None
+
+
+async def describe(admin: Any, names: list[str]) -> dict[str, Any]:
+    """Brokers and topics. The public call lets the broker create the topics that it asks about."""
+    response = await admin._send_request(MetadataRequest(names, allow_auto_topic_creation=False))
+    return dict(response.to_object())
+
+
+def generation(consumer: Any) -> tuple[int, str]:
+    """The group's generation and this member's id, as the consumer knows them."""
+    return consumer._coordinator.generation, consumer._coordinator.member_id
+
+
+async def is_current(consumer: Any, known: tuple[int, str]) -> bool:
+    """Ask the broker whether that generation still stands, with no rebalance under way."""
+    coordinator = consumer._coordinator
+    if coordinator.coordinator_id is None:
+        return False
+    response = await coordinator._send_req(HeartbeatRequest(coordinator.group_id, *known))
+    return bool(response.error_code == 0)
+
+
+async def commit_offsets(consumer: Any, offsets: Mapping[Any, int]) -> None:
+    """Commit for the group. The public call refuses topics that are not subscribed to."""
+    await consumer._coordinator.commit_offsets(
+        None, {partition: OffsetAndMetadata(offset, "") for partition, offset in offsets.items()}
+    )
+
+
+async def know_topics(consumer: Any, names: Iterable[str]) -> None:
+    """Fetch metadata now. Left to itself, the library fails once and backs off for each topic."""
+    client = consumer._client
+    if unknown := [name for name in names if name not in client._topics]:
+        await asyncio.wait([client.add_topic(name) for name in unknown])

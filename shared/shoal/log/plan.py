@@ -1,0 +1,81 @@
+"""What a cluster needs of its broker: topics and their limits, groups and transactional ids."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from shoal.log.port import LogError
+from shoal.topics import Layout, Outgoing, Topic
+
+MIB = 1024 * 1024
+READ_RECORDS = 2000
+"""Bounds one read, and so how long one step can keep the event loop from its heartbeats."""
+
+JOURNALS = {
+    "federation-router": Topic.ROUTER_JOURNAL,
+    "scheduler": Topic.SCHEDULER_JOURNAL,
+    "task-set-manager": Topic.TASK_SET_JOURNAL,
+}
+
+_HOUR_MS = 3_600_000
+_FRAMING_BYTES = 1024
+
+
+class TopicPlan(NamedTuple):
+    name: str
+    partitions: int
+    configs: dict[str, str]
+
+
+def topics(layout: Layout) -> list[TopicPlan]:
+    return [TopicPlan(layout.name(t), layout.partitions(t), _configs(t)) for t in Topic]
+
+
+def groups(layout: Layout) -> list[str]:
+    return [layout.group(service) for service in (*JOURNALS, "accounting")]
+
+
+def transactional_ids(layout: Layout) -> list[str]:
+    return [
+        layout.transactional_id(service, partition)
+        for service, journal in JOURNALS.items()
+        for partition in range(layout.partitions(journal))
+    ]
+
+
+def record_limit(topic: Topic) -> int:
+    """The most bytes of key and value in one record."""
+    if topic is Topic.CONTROL:
+        return 32 * MIB  # It is written compressed, and the broker counts what it receives.
+    return _message_bytes(topic) - _FRAMING_BYTES
+
+
+_RECORD_LIMITS = {topic: record_limit(topic) for topic in Topic}
+
+
+def check_records(layout: Layout, records: Iterable[Outgoing]) -> None:
+    """Refuse a write that cannot succeed, before any of it is sent."""
+    for (topic, _, tenant), key, value in records:
+        if (size := len(value) + len(key or b"")) > _RECORD_LIMITS[topic]:
+            raise LogError(
+                f"a record of {size:,} bytes is too large for {layout.name(topic, tenant)}, "
+                f"which takes up to {_RECORD_LIMITS[topic]:,}"
+            )
+
+
+def _message_bytes(topic: Topic) -> int:
+    # What Shoal writes in answer to an input may be larger than that input.
+    return MIB if topic in (Topic.REQUESTS, Topic.TASK_SETS) else 8 * MIB
+
+
+def _configs(topic: Topic) -> dict[str, str]:
+    size = {"max.message.bytes": str(_message_bytes(topic))}
+    if topic is Topic.ACCOUNTING_CHANGELOG:
+        return {"cleanup.policy": "compact"} | size
+    # The broker frees whole segments only, so a segment must close well within the retention.
+    if topic is Topic.CONTROL or topic in JOURNALS.values():
+        kept = {"retention.ms": -1, "retention.bytes": -1, "segment.bytes": 64 * MIB}
+    elif topic is Topic.TASK_LOGS:
+        kept = {"retention.ms": _HOUR_MS, "segment.ms": _HOUR_MS // 4}
+    else:
+        kept = {"retention.ms": 7 * 24 * _HOUR_MS, "segment.ms": 24 * _HOUR_MS}
+    return {"cleanup.policy": "delete"} | {name: str(n) for name, n in kept.items()} | size

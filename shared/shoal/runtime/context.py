@@ -1,0 +1,34 @@
+"""What a running service is given."""
+
+import asyncio
+from collections.abc import Coroutine
+from dataclasses import dataclass, field
+from typing import Any
+
+from shoal.log.port import Log
+from shoal.runtime.health import Health
+from shoal.settings import Settings
+from shoal.snapshots.port import Snapshots
+
+
+@dataclass
+class Context:
+    settings: Settings
+    log: Log
+    snapshots: Snapshots
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    """Once set, the service finishes what it has begun and returns."""
+    health: Health = field(default_factory=Health)
+
+
+async def race(*jobs: Coroutine[Any, Any, object]) -> None:
+    """Run the jobs until one ends, end the others, and raise what that one raised."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()

@@ -1,0 +1,104 @@
+"""Runs a service's cores: one for each partition that the group gives to this copy."""
+
+import asyncio
+import time
+from typing import NoReturn
+
+import structlog
+
+from shoal.core import Service
+from shoal.errors import ShoalError
+from shoal.log.port import LogError, Membership
+from shoal.runtime import metrics
+from shoal.runtime.context import Context, race
+from shoal.runtime.inputs import Watch
+from shoal.runtime.tenure import Seat, hold
+
+FIRST_RETRY = 0.1
+LONGEST_RETRY = 5.0
+_STEADY_AFTER = 30.0
+"""A tenure that lasted so long did not fail for the same reason as the one before it."""
+
+_logger = structlog.get_logger()
+
+
+async def serve(service: Service, context: Context) -> None:
+    """Serve until `context.stopping` is set, then finish the commits and leave the group."""
+    watch = Watch()
+    jobs = [context.stopping.wait(), _take_part(service, context, watch)]
+    if service.watches:
+        jobs.append(watch.run(context.log, context.snapshots, *service.watches))
+    await race(*jobs)
+
+
+async def _take_part(service: Service, context: Context, watch: Watch) -> NoReturn:
+    context.health.set(service.name, False, "joining its group")
+    while True:
+        try:
+            async with context.log.membership(service.name, service.journal) as membership:
+                await _follow(service, context, membership, watch)
+        except LogError as error:
+            context.health.set(service.name, False, str(error))
+            _logger.error("not in its group", service=service.name, cause=str(error))
+            await asyncio.sleep(1)
+
+
+async def _follow(
+    service: Service, context: Context, membership: Membership, watch: Watch
+) -> NoReturn:
+    """Act on differences only, so that a partition kept through a rebalance keeps its state."""
+    owners: dict[int, _Owner] = {}
+    try:
+        while True:
+            assigned = await membership.changed()
+            _logger.info("assigned", service=service.name, partitions=sorted(assigned))
+            context.health.set(service.name, True, f"owns {len(assigned)} partitions")
+            for partition in assigned - owners.keys():
+                owners[partition] = _Owner(Seat(service, partition, context, membership, watch))
+            await asyncio.gather(*(owners[lost].stop() for lost in owners.keys() - assigned))
+            owners = {partition: owners[partition] for partition in assigned}
+    finally:
+        await asyncio.gather(*(owner.stop() for owner in owners.values()))
+
+
+class _Owner:
+    """Starts one tenure after another on a partition, until it is stopped."""
+
+    def __init__(self, seat: Seat) -> None:
+        self._seat = seat
+        self._check = f"{seat.service.name}.{seat.partition}"
+        seat.context.health.set(self._check, False, "taking over")
+        self._task = asyncio.create_task(self._run())
+
+    async def stop(self) -> None:
+        async with self._seat.committing:
+            if not self._task.cancelling():
+                self._task.cancel()
+            await asyncio.wait([self._task])
+        self._seat.context.health.forget(self._check)
+
+    async def _run(self) -> None:
+        seat = self._seat
+        structlog.contextvars.bind_contextvars(service=seat.service.name, partition=seat.partition)
+        delay = FIRST_RETRY
+        while not self._task.cancelling():
+            started = time.monotonic()
+            try:
+                # The last to fence wins, so a copy that was away must not fence on old news.
+                while not await seat.membership.confirm(seat.partition):
+                    await asyncio.sleep(FIRST_RETRY)
+                await hold(seat, self._serving)
+            except Exception as error:
+                foreseen = isinstance(error, ShoalError)
+                cause = str(error) if foreseen else repr(error)
+                seat.context.health.set(self._check, False, cause)
+                metrics.FAILURES.labels(seat.service.name).inc()
+                _logger.error("tenure ended", cause=cause, exc_info=not foreseen)
+            if time.monotonic() - started > _STEADY_AFTER:
+                delay = FIRST_RETRY
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, LONGEST_RETRY)
+
+    def _serving(self, epoch: int) -> None:
+        self._seat.context.health.set(self._check, True, f"epoch {epoch}")
+        _logger.info("serving", epoch=epoch)

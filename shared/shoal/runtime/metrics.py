@@ -1,0 +1,15 @@
+"""The Prometheus metrics of partition owners."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+_BY = ["service"]
+_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+
+PARTITIONS = Gauge("shoal_partitions_owned", "Partitions that this copy is serving", _BY)
+FAILURES = Counter("shoal_tenure_failures", "Tenures that ended in an error", _BY)
+RECORDS_IN = Counter("shoal_records_read", "Input records given to cores", _BY)
+RECORDS_OUT = Counter("shoal_records_written", "Records committed, journals aside", _BY)
+JOURNAL_BYTES = Counter("shoal_journal_bytes", "Bytes committed to journals", _BY)
+STEP = Histogram("shoal_step_seconds", "Time in a core's step", _BY, buckets=_SECONDS)
+COMMIT = Histogram("shoal_commit_seconds", "Time in a transaction", _BY, buckets=_SECONDS)
+TAKEOVER = Histogram("shoal_takeover_seconds", "From fencing to serving", _BY, buckets=_SECONDS)

@@ -1,0 +1,57 @@
+"""Keeps one owner's snapshot in the store, beside the commit loop and never in its way."""
+
+import asyncio
+import math
+import time
+from contextlib import suppress
+from typing import NoReturn
+
+from pydantic_core import to_json
+
+from shoal.core import Core
+from shoal.snapshots.port import SnapshotError, Snapshots, Stamp
+
+TOUCH_EVERY = 2.0
+REBUILD_GAP = 0.1
+REBUILD_COST_FACTOR = 20
+"""So that summaries take at most about a twentieth of an owner's time."""
+
+
+class Publisher:
+    def __init__(self, snapshots: Snapshots, service: str, partition: int) -> None:
+        self._snapshots = snapshots
+        self._owner = (service, partition)
+        self._latest: tuple[Stamp, dict[str, bytes]] | None = None
+        self._rebuilt = asyncio.Event()
+        self._not_before = 0.0
+        self.due = math.inf
+        """When to call `rebuild`, on the monotonic clock."""
+
+    def mark_outdated(self) -> None:
+        self.due = self._not_before
+
+    def rebuild(self, core: Core, stamp: Stamp) -> None:
+        """Call only between steps, when all that the core has decided is committed."""
+        started = time.monotonic()
+        latest = stamp, {name: to_json(section) for name, section in core.summary().items()}
+        ended = time.monotonic()
+        self._not_before = ended + max(REBUILD_GAP, REBUILD_COST_FACTOR * (ended - started))
+        self.due = math.inf
+        if latest != self._latest:
+            self._latest = latest
+            self._rebuilt.set()
+
+    async def run(self) -> NoReturn:
+        stored = None
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(TOUCH_EVERY):
+                    await self._rebuilt.wait()
+            self._rebuilt.clear()
+            if (latest := self._latest) is None:
+                continue
+            try:
+                if latest is not stored or not await self._snapshots.touch(*self._owner, latest[0]):
+                    stored = latest if await self._snapshots.write(*self._owner, *latest) else None
+            except SnapshotError:
+                stored = None  # The process's own probe reports the outage.

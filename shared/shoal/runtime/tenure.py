@@ -1,0 +1,197 @@
+"""One spell of owning one partition: fence, recover, then step and commit until anything fails.
+
+Nothing is ever repaired in place. After an error the core may be ahead of the journal and the
+writer in any state, so both are dropped and a new tenure starts from what was committed.
+"""
+
+import asyncio
+import math
+import os
+import socket
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+import structlog
+
+from shoal.control import CONTROL, Control
+from shoal.core import Core, CoreInput, Service, Tables
+from shoal.log.plan import MIB
+from shoal.log.port import LogError, Membership, Writer, read_all, read_range
+from shoal.runtime import metrics
+from shoal.runtime.context import Context, race
+from shoal.runtime.inputs import Inputs, Watch, resume
+from shoal.runtime.journal import Entry, JournalError, Kind, Recovered, Replay, encode
+from shoal.runtime.publisher import Publisher
+from shoal.snapshots.port import Stamp
+from shoal.topics import Outgoing, Record, Stream
+
+SNAPSHOT_FLOOR_BYTES = MIB
+CHECKPOINT_AFTER = 5.0
+"""How long input that changed nothing may go unrecorded. Reading it again is harmless."""
+REPORT_EVERY = 5.0
+
+_logger = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class Seat:
+    """A partition that the group has given to this copy. It outlasts failed tenures."""
+
+    service: Service
+    partition: int
+    context: Context
+    membership: Membership
+    watch: Watch
+    committing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Whoever takes it can end the tenure without leaving a transaction open."""
+
+    @property
+    def journal(self) -> Stream:
+        return Stream(self.service.journal, self.partition)
+
+
+async def hold(seat: Seat, serving: Callable[[int], None]) -> None:
+    """Take the partition over, call `serving` with the epoch, and serve until an error."""
+    service, log = seat.service, seat.context.log
+    owner = f"{socket.gethostname()}:{os.getpid()}"
+    started = time.monotonic()
+    async with log.writer(log.layout.transactional_id(service.name, seat.partition)) as writer:
+        # Fencing has settled any transaction left open, so all before this entry is final.
+        chunks = encode(Entry(Kind.EPOCH, owner))
+        async with seat.committing:
+            written = await writer.write([Outgoing(seat.journal, None, c) for c in chunks])
+        epoch = written[seat.journal]
+        recovered = await _recover(seat, epoch)
+        tenure = _Tenure(seat, writer, Stamp(epoch, epoch, owner), recovered)
+        positions = await resume(log, list(service.sources(seat.partition)), recovered.positions)
+        del recovered  # The core has made its own structures of these rows.
+        controls, control_end = await read_all(log, [CONTROL])
+        inputs = Inputs(Control().after(controls), positions, seat.watch)
+        async with log.reader(control_end | positions) as reader:
+            metrics.TAKEOVER.labels(service.name).observe(time.monotonic() - started)
+            serving(epoch)
+            seat.watch.listeners.add(inputs.arrived)
+            try:
+                with metrics.PARTITIONS.labels(service.name).track_inprogress():
+                    await race(
+                        inputs.pump(reader),
+                        tenure.serve(inputs, positions),
+                        tenure.publisher.run(),
+                        tenure.tidy(),
+                    )
+            finally:
+                seat.watch.listeners.remove(inputs.arrived)
+
+
+async def _recover(seat: Seat, epoch: int) -> Recovered:
+    log, journal = seat.context.log, seat.journal
+    name = f"partition {journal.partition} of {log.layout.name(journal.topic)}"
+    starts = await log.starts([journal])
+    replay = Replay(name, starts[journal])
+    async for record in read_range(log, starts, {journal: epoch}):
+        replay.add(record.offset, record.value)
+    recovered = replay.finish()
+    if recovered.app_partitions not in (None, log.layout.app_partitions):
+        raise JournalError(
+            f"{name} was written with {recovered.app_partitions} app partitions, and the topics "
+            f"now have {log.layout.app_partitions}: apps would move away from their state, so "
+            "this number cannot change"
+        )
+    return recovered
+
+
+class _Tenure:
+    def __init__(self, seat: Seat, writer: Writer, stamp: Stamp, recovered: Recovered) -> None:
+        service, context = seat.service, seat.context
+        self._seat = seat
+        self._writer = writer
+        self._stamp = stamp
+        self._growth = recovered.growth
+        self._core: Core = service.restore(context.log.layout, seat.partition, recovered.tables)
+        self.publisher = Publisher(context.snapshots, service.name, seat.partition)
+        # A clock that is set, or differs between machines, must not take `now` back.
+        self._now = max(time.time(), recovered.now)
+        self._clock_offset = self._now - time.monotonic()
+        self._positions: dict[Stream, int] = {}
+        """What the core has been given."""
+        self._committed_positions: dict[Stream, int] = {}
+        self._trim_before: int | None = None
+        # These two are on the monotonic clock.
+        self._step_due = math.inf
+        self._checkpoint_due = math.inf
+
+    async def serve(self, inputs: Inputs, positions: dict[Stream, int]) -> NoReturn:
+        self._committed_positions = positions
+        while True:
+            batch, self._positions = inputs.take()
+            if batch or time.monotonic() >= self._step_due:
+                await self._step(batch)
+            if time.monotonic() >= self._checkpoint_due:
+                await self._commit(Kind.STEP, {})
+            if self._growth.wants_snapshot(SNAPSHOT_FLOOR_BYTES):
+                self._trim_before = await self._commit(Kind.SNAPSHOT, self._core.dump())
+            if time.monotonic() >= self.publisher.due:
+                self.publisher.rebuild(self._core, self._stamp)
+            due = min(self._step_due, self._checkpoint_due, self.publisher.due)
+            await _wait(inputs.arrived, due - time.monotonic())
+
+    async def tidy(self) -> NoReturn:
+        """Trim the journal and report progress. Neither is urgent, and neither has to succeed."""
+        reported: dict[Stream, int] = {}
+        trimmed = None
+        while True:
+            await asyncio.sleep(REPORT_EVERY)
+            if (positions := self._committed_positions) != reported:
+                with suppress(LogError):
+                    await self._seat.membership.report(positions)
+                    reported = positions
+            if (before := self._trim_before) is not None and before != trimmed:
+                trimmed = before  # After a failure, the next snapshot's trim covers this one.
+                try:
+                    await self._seat.context.log.trim(self._seat.journal, before)
+                except LogError as error:
+                    _logger.warning("journal not trimmed", cause=str(error))
+
+    async def _step(self, batch: Sequence[CoreInput]) -> None:
+        name = self._seat.service.name
+        self._now = max(self._now, time.monotonic() + self._clock_offset)
+        with metrics.STEP.labels(name).time():
+            changes, records, deadline = self._core.step(batch, self._now)
+        metrics.RECORDS_IN.labels(name).inc(sum(type(item) is Record for item in batch))
+        self._step_due = math.inf if deadline is None else deadline - self._clock_offset
+        if records or any(changes.values()):
+            await self._commit(Kind.STEP, changes, records)
+        elif self._positions != self._committed_positions:
+            self._checkpoint_due = min(self._checkpoint_due, time.monotonic() + CHECKPOINT_AFTER)
+        self.publisher.mark_outdated()
+
+    async def _commit(self, kind: Kind, tables: Tables, records: Sequence[Outgoing] = ()) -> int:
+        """Write one entry and its records in one transaction, and return the entry's offset."""
+        seat, name = self._seat, self._seat.service.name
+        app_partitions = seat.context.log.layout.app_partitions
+        chunks = encode(Entry(kind, "", self._now, app_partitions, self._positions, tables))
+        async with seat.committing:
+            with metrics.COMMIT.labels(name).time():
+                written = await self._writer.write(
+                    [*(Outgoing(seat.journal, None, chunk) for chunk in chunks), *records]
+                )
+        size = sum(map(len, chunks))
+        self._growth.add(kind, size)
+        self._stamp = self._stamp._replace(offset=written[seat.journal])
+        self._committed_positions, self._checkpoint_due = self._positions, math.inf
+        metrics.JOURNAL_BYTES.labels(name).inc(size)
+        metrics.RECORDS_OUT.labels(name).inc(len(records))
+        return self._stamp.offset
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    if seconds <= 0 or event.is_set():
+        await asyncio.sleep(0)
+        return
+    with suppress(TimeoutError):
+        # Timers count whole milliseconds, and one that fired early would make this spin.
+        async with asyncio.timeout(min(seconds + 0.001, 3600)):
+            await event.wait()

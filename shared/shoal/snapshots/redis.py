@@ -1,0 +1,143 @@
+"""Snapshots in Redis: one hash per owner, replaced whole by compare-and-set.
+
+Ages come from Redis's clock alone, so the clocks of writers and readers need not agree.
+"""
+
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
+
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import RedisError
+
+from shoal.errors import NewerFormatError, ShoalError
+from shoal.settings import NO_CLUSTER, Settings
+from shoal.snapshots.port import (
+    SNAPSHOT_VERSION,
+    STALE_AFTER,
+    Snapshot,
+    SnapshotError,
+    Snapshots,
+    Stamp,
+)
+
+_TIMEOUT = 2.0
+_HEADER = (b"version", b"epoch", b"offset", b"owner", b"touched_ms")
+_SECTION = b"section:"
+
+_NOW = """
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+"""
+# ARGV: epoch, offset, owner, version, milliseconds until stale, then fields and values.
+_WRITE = f"""{_NOW}
+local old = redis.call('HMGET', KEYS[1], 'epoch', 'offset', 'touched_ms')
+if old[3] and now - old[3] < tonumber(ARGV[5]) then
+  local epochs_ahead, offsets_ahead = old[1] - ARGV[1], old[2] - ARGV[2]
+  if epochs_ahead > 0 or (epochs_ahead == 0 and offsets_ahead > 0) then return 0 end
+end
+redis.call('DEL', KEYS[1])
+redis.call('HSET', KEYS[1], 'epoch', ARGV[1], 'offset', ARGV[2], 'owner', ARGV[3],
+           'version', ARGV[4], 'touched_ms', now)
+for i = 6, #ARGV, 2 do redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 1]) end
+return 1
+"""
+# ARGV: epoch, offset, owner.
+_TOUCH = f"""{_NOW}
+local old = redis.call('HMGET', KEYS[1], 'epoch', 'offset', 'owner')
+if old[1] ~= ARGV[1] or old[2] ~= ARGV[2] or old[3] ~= ARGV[3] then return 0 end
+redis.call('HSET', KEYS[1], 'touched_ms', now)
+return 1
+"""
+
+
+@asynccontextmanager
+async def connect(settings: Settings, stale_after: float = STALE_AFTER) -> AsyncIterator[Snapshots]:
+    """Redis need not be up: each call connects if it has to."""
+    if settings.redis_url is None:
+        raise ShoalError(f"no Redis to connect to: {NO_CLUSTER.format('SHOAL_REDIS_URL')}")
+    try:
+        client = Redis.from_url(
+            settings.redis_url.get_secret_value(),
+            socket_timeout=_TIMEOUT,
+            socket_connect_timeout=_TIMEOUT,
+            retry=Retry(NoBackoff(), 1),  # Once, for a connection that died while idle.
+        )
+    except ValueError:
+        # The library's message can quote the URL, and so its password.
+        raise ShoalError("SHOAL_REDIS_URL: expected a URL such as redis://host:6379") from None
+    async with client:
+        yield RedisSnapshots(client, settings.topic_prefix, stale_after)
+
+
+class RedisSnapshots:
+    def __init__(self, client: Redis, prefix: str, stale_after: float) -> None:
+        self._client = client
+        self._prefix = prefix
+        self._stale_after_ms = round(stale_after * 1000)
+        self._write = client.register_script(_WRITE)
+        self._touch = client.register_script(_TOUCH)
+
+    async def write(
+        self, service: str, partition: int, stamp: Stamp, sections: Mapping[str, bytes]
+    ) -> bool:
+        arguments: list[int | str | bytes] = [*stamp, SNAPSHOT_VERSION, self._stale_after_ms]
+        for name, section in sections.items():
+            arguments += _SECTION + name.encode(), section
+        with _answering():
+            return bool(await self._write([self._key(service, partition)], arguments))
+
+    async def touch(self, service: str, partition: int, stamp: Stamp) -> bool:
+        with _answering():
+            return bool(await self._touch([self._key(service, partition)], stamp))
+
+    async def read(
+        self, service: str, partitions: Iterable[int], sections: Sequence[str] | None = None
+    ) -> dict[int, Snapshot]:
+        partitions = list(partitions)
+        fields = [*_HEADER, *(_SECTION + name.encode() for name in sections or ())]
+        pipeline = self._client.pipeline(transaction=False)
+        for partition in partitions:
+            if sections is None:
+                pipeline.hgetall(self._key(service, partition))
+            else:
+                pipeline.hmget(self._key(service, partition), fields)
+        pipeline.time()
+        with _answering():
+            *replies, (seconds, microseconds) = await pipeline.execute()
+        if sections is not None:
+            replies = [
+                {name: v for name, v in zip(fields, reply, strict=True) if v is not None}
+                for reply in replies
+            ]
+        return {
+            partition: _snapshot(reply, seconds + microseconds / 1e6)
+            for partition, reply in zip(partitions, replies, strict=True)
+            if b"version" in reply
+        }
+
+    def _key(self, service: str, partition: int) -> str:
+        return f"{self._prefix}snapshot:{service}:{partition}"
+
+
+def _snapshot(fields: Mapping[bytes, bytes], now: float) -> Snapshot:
+    if (version := int(fields[b"version"])) > SNAPSHOT_VERSION:
+        raise SnapshotError(NewerFormatError("a snapshot in Redis", version, SNAPSHOT_VERSION))
+    return Snapshot(
+        Stamp(int(fields[b"epoch"]), int(fields[b"offset"]), fields[b"owner"].decode()),
+        max(0.0, now - int(fields[b"touched_ms"]) / 1000),
+        {
+            name.removeprefix(_SECTION).decode(): value
+            for name, value in fields.items()
+            if name.startswith(_SECTION)
+        },
+    )
+
+
+@contextmanager
+def _answering() -> Iterator[None]:
+    try:
+        yield
+    except (RedisError, OSError) as error:
+        raise SnapshotError(f"Redis did not answer: {error}") from error
