@@ -1,0 +1,127 @@
+"""A node's state on disk, which only its owner may read.
+
+state.json      the last incarnation, and the mark that this node's tasks carry
+running/        one empty file for each running task, named for its process and its log
+logs/RUN/       INDEX.ATTEMPT.log, where RUN is a digest of the tenant, set and run
+work/           the directory of tasks that name none
+"""
+
+import fcntl
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+STATE_VERSION = 1
+
+
+class StateError(Exception):
+    """The folder holds something that this release cannot use."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class State:
+    incarnation: int
+    mark: str
+    boot: str
+    """The boot in which the records in `running/` were made."""
+
+
+class Running(NamedTuple):
+    pid: int
+    start: int
+    """In ticks since boot. With the pid, it names one process for the whole boot."""
+    log: str
+    """Relative to `logs/`."""
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.pid} {self.start} {self.log.replace('/', ' ')}"
+
+
+def run_digest(tenant: str, name: str, run: int) -> str:
+    """A set's name is its user's text, so it never becomes part of a path."""
+    return hashlib.sha256(json.dumps([tenant, name, run]).encode()).hexdigest()[:32]
+
+
+class NodeFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.logs = path / "logs"
+        self.work = path / "work"
+        self.supervisor_log = path / "supervisor.log"
+        self._running = path / "running"
+        self._state = path / "state.json"
+
+    def create(self) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.chmod(0o700)
+        for path in (self.logs, self.work, self._running):
+            path.mkdir(exist_ok=True)
+
+    def lock(self, role: str) -> int | None:
+        """A descriptor that holds the role until it is closed, or None if the role is taken."""
+        descriptor = os.open(self.path / f"{role}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            return None
+        return descriptor
+
+    @contextmanager
+    def socket_address(self) -> Iterator[str]:
+        """An address holds about 100 bytes, so it reaches the folder through a descriptor."""
+        descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            yield f"/proc/self/fd/{descriptor}/supervisor.sock"
+        finally:
+            os.close(descriptor)
+
+    def load(self) -> State | None:
+        try:
+            stored = json.loads(self._state.read_bytes())
+            if stored["version"] > STATE_VERSION:
+                raise StateError(f"{self._state} is from a later release: upgrade Shoal here")
+            return State(
+                incarnation=int(stored["incarnation"]), mark=stored["mark"], boot=stored["boot"]
+            )
+        except FileNotFoundError:
+            return None
+        except (ValueError, KeyError, TypeError):
+            raise StateError(
+                f"{self._state} is damaged: make sure that none of the node's tasks runs, "
+                "and delete it"
+            ) from None
+
+    def save(self, state: State) -> None:
+        draft = self._state.with_suffix(".new")
+        with draft.open("w") as file:
+            json.dump({"version": STATE_VERSION, **asdict(state)}, file)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self._state)
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def remember(self, task: Running) -> None:
+        """The name is the whole record, so none is ever half written."""
+        os.close(os.open(f"{self._running}/{task.file_name}", os.O_WRONLY | os.O_CREAT, 0o600))
+
+    def forget(self, task: Running) -> None:
+        os.unlink(f"{self._running}/{task.file_name}")
+
+    def running(self) -> list[Running]:
+        tasks = []
+        for name in os.listdir(self._running):
+            match name.split(" "):
+                case pid, start, run, log if pid.isdecimal() and start.isdecimal():
+                    tasks.append(Running(int(pid), int(start), f"{run}/{log}"))
+        return tasks

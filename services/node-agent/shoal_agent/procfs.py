@@ -1,0 +1,67 @@
+"""What the supervisor asks of Linux about processes."""
+
+import ctypes
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+MARK_VARIABLE = "SHOAL_PROCESS_MARK"
+"""`NODE-MARK.N` in a task's environment, by which a process that left its session is known."""
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Stat(NamedTuple):
+    zombie: bool
+    parent: int
+    group: int
+    session: int
+    start: int
+
+
+def adopt_orphans() -> None:
+    """Become the parent of every descendant whose own parent dies, so that none is lost."""
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def listing() -> dict[int, int]:
+    """The inode of each pid. It changes when the pid is reused, and costs no call of its own."""
+    with os.scandir("/proc") as entries:
+        return {int(entry.name): entry.inode() for entry in entries if entry.name.isdigit()}
+
+
+def stat(pid: int) -> Stat | None:
+    # The command's name comes second, and may hold spaces and brackets.
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if not fields:
+        return None
+    # A process whose first thread has ended shows as a zombie while its other threads run.
+    zombie = fields[0] == b"Z" and int(fields[17]) <= 1
+    return Stat(zombie, int(fields[1]), int(fields[2]), int(fields[3]), int(fields[19]))
+
+
+def mark(pid: int) -> str:
+    """The mark that the process started with, if it may be read."""
+    environment = b"\0" + _read(f"/proc/{pid}/environ")
+    value = environment.partition(f"\0{MARK_VARIABLE}=".encode())[2]
+    return value.partition(b"\0")[0].decode(errors="replace")
+
+
+def send(target: int, signal_number: int) -> None:
+    """Signal a process, or a group if negative. One that refuses is waited for all the same."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(target, signal_number)
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return b""

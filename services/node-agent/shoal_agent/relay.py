@@ -1,0 +1,243 @@
+"""Carries commands from the log to the supervisor, and reports and heartbeats back.
+
+It remembers nothing that matters: the supervisor tells each new relay where to read from, and
+hands it every report that the broker has not acknowledged.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+import structlog
+from pydantic_core import to_jsonable_python
+
+from shoal.log.port import LogError, Writer
+from shoal.runtime.context import Context
+from shoal.topics import Outgoing, Record, Stream, Topic
+from shoal.wire.envelope import WireError, pack
+from shoal.wire.nodes import Heartbeat
+from shoal.wire.tasks import ReadLogs, ToNode, unpack_to_node
+from shoal_agent import logs
+from shoal_agent.core import FINAL, MAX_QUERIES, Ending, Message, Phase, Terms
+from shoal_agent.link import Link, SupervisorGoneError
+from shoal_agent.protocol import clock
+from shoal_agent.settings import AgentSettings, task_environment
+
+T = TypeVar("T")
+
+HEARTBEATS_PER_LEASE = 5
+LONGEST_HEARTBEAT_PERIOD = 60
+LONGEST_RETRY_PAUSE = 2
+KILL_SECONDS = 1
+"""Added to the grace that heartbeats announce, for KILL to take effect."""
+ANSWERS_AT_ONCE = 4
+
+logger = structlog.get_logger()
+
+
+async def persist(
+    context: Context,
+    check: str,
+    action: Callable[[], Awaitable[T]],
+    longest_pause: float = LONGEST_RETRY_PAUSE,
+) -> T:
+    """Repeat the action for as long as the log fails it, and say so in the named health check."""
+    pause = 0.05
+    while True:
+        try:
+            result = await action()
+        except (LogError, TimeoutError) as error:
+            cause = str(error) or "Kafka did not answer in time"
+            context.health.set(check, False, cause)
+            logger.warning("waiting for Kafka", check=check, cause=cause)
+            await asyncio.sleep(min(pause, longest_pause))
+            pause = min(pause * 2, longest_pause)
+        else:
+            context.health.set(check, True)
+            return result
+
+
+class Relay:
+    """Serves one connection to the supervisor."""
+
+    def __init__(
+        self, context: Context, settings: AgentSettings, partition: int, writer: Writer, link: Link
+    ) -> None:
+        self._context, self._log, self._settings = context, context.log, settings
+        self._writer, self._link = writer, link
+        self._node, layout = settings.node_name, context.log.layout
+        self._key = self._node.encode()
+        self._commands = Stream(Topic.NODE_COMMANDS, layout.partition_of_node(self._node))
+        self._terms = Terms(
+            node=self._node,
+            cluster=f"{layout.name(Topic.NODE_COMMANDS)}/{self._commands.partition}",
+            partition=partition,
+            rack=settings.rack,
+            amounts=settings.amounts(),
+            lease=settings.node_lease,
+            grace=settings.node_grace,
+            environment=task_environment(),
+        )
+        self._logger = logger.bind(node=self._node)
+        self._group = asyncio.TaskGroup()
+        self._answering: set[str] = set()
+        self._answer_slots = asyncio.Semaphore(ANSWERS_AT_ONCE)
+        self._ending: Ending | None = None
+
+    async def run(self) -> Ending | None:
+        """Until the supervisor goes. Returns why the node has stopped for good, if it has."""
+        start = await self._persist("commands", lambda: self._log.starts([self._commands]))
+        end = await self._persist("commands", lambda: self._log.ends([self._commands]))
+        await self._link.send(
+            "attach",
+            terms=asdict(self._terms),
+            log_start=start[self._commands],
+            log_end=end[self._commands],
+        )
+        try:
+            async with self._group:
+                await self._listen()
+        except* (SupervisorGoneError, _NodeStoppedError):
+            pass
+        return self._ending if self._ending in FINAL else None
+
+    async def _listen(self) -> None:
+        duties: list[asyncio.Task[None]] = []
+        while True:
+            message = await self._link.receive()
+            if message["type"] == "reports":
+                self._group.create_task(self._publish(message["reports"], message["count"]))
+            elif message["type"] == "status":
+                for duty in duties:
+                    duty.cancel()
+                duties = self._take_up(message)
+
+    def _take_up(self, status: Message) -> list[asyncio.Task[None]]:
+        """Start what the node's phase calls for."""
+        phase, incarnation = Phase(status["phase"]), status["incarnation"]
+        self._ending = Ending[status["ending"]] if status["ending"] else None
+        for query in status["queries"]:
+            self._start_answer(ReadLogs(**query))
+        detail = self._ending.value if self._ending else phase.value
+        self._context.health.set(f"{self._node} incarnation", phase is Phase.LIVE, detail)
+        if phase is Phase.LIVE:
+            self._logger.info("node is live", incarnation=incarnation)
+            duties = [self._heartbeats(incarnation), self._forward(status["position"])]
+            return [self._group.create_task(duty) for duty in duties]
+        if phase is Phase.STOPPING:
+            self._logger.warning("stopping every task", incarnation=incarnation, cause=detail)
+            return []
+        if self._ending in FINAL:
+            raise _NodeStoppedError
+        return [self._group.create_task(self._register())]
+
+    async def _register(self) -> None:
+        # No grant can name the new incarnation before its first heartbeat, which comes after this.
+        ends = await self._persist("commands", lambda: self._log.ends([self._commands]))
+        await self._link.send("register", position=ends[self._commands])
+
+    async def _heartbeats(self, incarnation: int) -> None:
+        terms = self._terms
+        period = min(terms.lease / HEARTBEATS_PER_LEASE, LONGEST_HEARTBEAT_PERIOD)
+        heartbeat = Heartbeat(
+            node=self._node,
+            incarnation=incarnation,
+            sub_cluster=self._settings.sub_cluster,
+            rack=terms.rack,
+            amounts=terms.amounts,
+            labels=self._settings.node_labels,
+            lease=terms.lease,
+            grace=terms.grace + KILL_SECONDS,
+        )
+        records = _records(Stream(Topic.NODES, terms.partition), self._key, [heartbeat])
+
+        async def beat() -> float:
+            sent = clock()
+            async with asyncio.timeout(terms.lease / 2):
+                await self._writer.write(records)
+            return sent
+
+        while True:
+            check, pause = f"{self._node} heartbeats", min(period, LONGEST_RETRY_PAUSE)
+            sent = await persist(self._context, check, beat, pause)
+            await self._link.send("renew", incarnation=incarnation, sent=sent)
+            await asyncio.sleep(sent + period - clock())
+
+    async def _forward(self, position: int) -> None:
+        stream = self._commands
+
+        async def follow() -> None:
+            nonlocal position
+            if position < (await self._log.starts([stream]))[stream]:
+                await self._link.send("missed")
+                return
+            async with self._log.reader({stream: position}) as reader:
+                self._context.health.set(f"{self._node} commands", True)
+                while True:
+                    records, positions = await reader.read(LONGEST_HEARTBEAT_PERIOD)
+                    if positions[stream] == position:
+                        continue
+                    position = positions[stream]
+                    commands = [c for r in records if r.key == self._key for c in self._unpack(r)]
+                    plain = to_jsonable_python(commands)
+                    await self._link.send("commands", commands=plain, position=position)
+                    for command in commands:
+                        if isinstance(command, ReadLogs):
+                            self._start_answer(command)
+
+        await self._persist("commands", follow)
+
+    def _unpack(self, record: Record) -> list[ToNode]:
+        try:
+            return unpack_to_node(record.value)
+        except WireError as error:
+            self._logger.error("skipped a record", offset=record.offset, cause=str(error))
+            return []
+
+    async def _publish(self, reports: list[Message], count: int) -> None:
+        """Tasks' reports first: `Stopped` and `Leave` end allocations, so must follow them."""
+        of_tasks: dict[Stream, list[Message]] = defaultdict(list)
+        of_node: dict[Stream, list[Message]] = defaultdict(list)
+        for report in reports:
+            if "partition" in report:
+                of_node[Stream(Topic.NODES, report.pop("partition"))].append(report)
+            else:
+                partition = self._log.layout.partition_of_set(report["set"])
+                of_tasks[Stream(Topic.TASK_REPORTS, partition)].append(report)
+        for streams in (of_tasks, of_node):
+            records = [r for s, some in streams.items() for r in _records(s, self._key, some)]
+            await self._write("reports", records)
+        await self._link.send("ack", count=count)
+
+    def _start_answer(self, query: ReadLogs) -> None:
+        if len(self._answering) >= MAX_QUERIES:
+            self._logger.warning("too many requests for logs; dropped one", query=query.query)
+        elif query.query not in self._answering:
+            self._answering.add(query.query)
+            self._group.create_task(self._answer(query))
+
+    async def _answer(self, query: ReadLogs) -> None:
+        batches = logs.answer(self._settings.folder(), self._node, query)
+        async with self._answer_slots:
+            while chunks := await asyncio.to_thread(next, batches, None):
+                records = _records(Stream(Topic.TASK_LOGS), query.query.encode(), chunks)
+                await self._write("logs", records)
+        await self._link.send("answered", query=query.query)
+        self._answering.discard(query.query)
+
+    async def _write(self, check: str, records: list[Outgoing]) -> None:
+        if records:
+            await self._persist(check, lambda: self._writer.write(records))
+
+    async def _persist(self, check: str, action: Callable[[], Awaitable[T]]) -> T:
+        return await persist(self._context, f"{self._node} {check}", action)
+
+
+class _NodeStoppedError(Exception):
+    """No incarnation will follow."""
+
+
+def _records(stream: Stream, key: bytes, messages: Sequence[Any]) -> list[Outgoing]:
+    return [Outgoing(stream, key, value) for value in pack(messages)]

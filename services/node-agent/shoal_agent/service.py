@@ -1,0 +1,138 @@
+"""The node agent: finds its sub-cluster, keeps a supervisor running, and relays for it."""
+
+import asyncio
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
+
+import structlog
+
+from shoal.control import CONTROL, Control
+from shoal.errors import ShoalError
+from shoal.log.port import Writer, read_all
+from shoal.runtime.context import Context
+from shoal.topics import Outgoing, Stream, Topic
+from shoal.wire.envelope import pack
+from shoal.wire.nodes import Join
+from shoal_agent import link, logs
+from shoal_agent.core import Ending
+from shoal_agent.relay import Relay, persist
+from shoal_agent.settings import AgentSettings
+
+__all__ = ["serve", "shut_down_node"]
+
+JOIN_PERIOD = 2
+CLEAN_UP_PERIOD = 3600
+
+logger = structlog.get_logger()
+
+
+async def serve(context: Context, settings: AgentSettings | None = None) -> None:
+    """Serve one node until `context.stopping`, and leave its tasks running for the next agent."""
+    if sys.platform != "linux":
+        raise ShoalError("the node agent runs only on Linux")
+    settings = settings or AgentSettings.load()
+    with _only_agent(settings):
+        work = asyncio.create_task(_work(context, settings))
+        cleaning = asyncio.create_task(_clean_up_logs(settings))
+        tasks = [work, cleaning, asyncio.create_task(context.stopping.wait())]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+        for task in done:
+            task.result()
+
+
+def shut_down_node(settings: AgentSettings) -> None:
+    """Stop the node's tasks and its supervisor, and wait for that. An attached agent returns."""
+    link.shut_down(settings.folder(), settings.node_grace)
+
+
+@contextmanager
+def _only_agent(settings: AgentSettings) -> Iterator[None]:
+    folder = settings.folder()
+    try:
+        folder.create()
+        lock = folder.lock("agent")
+    except OSError as error:
+        raise ShoalError(f"cannot keep the node's state in {folder.path}: {error}") from None
+    if lock is None:
+        raise ShoalError(
+            f"an agent already serves the node {settings.node_name!r} on this machine: "
+            "stop it, or set another SHOAL_NODE_NAME"
+        )
+    try:
+        yield
+    finally:
+        os.close(lock)
+
+
+async def _work(context: Context, settings: AgentSettings) -> None:
+    node = settings.node_name
+    context.health.set(f"{node} incarnation", False, "not registered yet")
+    async with AsyncExitStack() as stack:
+        check = f"{node} sub-cluster"
+        writer = await persist(
+            context, check, lambda: stack.enter_async_context(context.log.writer())
+        )
+        partition = await persist(context, check, lambda: _join(context, settings, writer))
+        while not (ending := await _relay(context, settings, partition, writer)):
+            context.health.set(f"{node} incarnation", False, "the supervisor has gone")
+            log = str(settings.folder().supervisor_log)
+            logger.error("the supervisor has gone; starting another", node=node, see=log)
+            await asyncio.sleep(0.5)
+    if ending is Ending.SUPERSEDED:
+        raise ShoalError(
+            f"another agent has registered as the node {node!r}, so this one has stopped its "
+            "tasks: give each machine its own SHOAL_NODE_NAME"
+        )
+
+
+async def _relay(
+    context: Context, settings: AgentSettings, partition: int, writer: Writer
+) -> Ending | None:
+    """Relay for one supervisor. Returns why the node has stopped for good, if it has."""
+    try:
+        async with link.connect(settings.folder(), settings.node_grace) as supervisor:
+            return await Relay(context, settings, partition, writer, supervisor).run()
+    except link.SupervisorGoneError:
+        return None
+
+
+async def _join(context: Context, settings: AgentSettings, writer: Writer) -> int:
+    """The partition of the node's sub-cluster, which is asked for until it has one."""
+    log, name, node = context.log, settings.sub_cluster, settings.node_name
+    (join,) = pack([Join(sub_cluster=name)])
+    records, positions = await read_all(log, [CONTROL])
+    control = Control().after(records)
+    if name not in control.claims:
+        logger.info("waiting for the sub-cluster's partition", node=node, sub_cluster=name)
+        context.health.set(f"{node} sub-cluster", False, f"no scheduler has claimed {name!r} yet")
+        async with log.reader(positions) as reader:
+            while name not in control.claims:
+                await writer.write([Outgoing(Stream(Topic.NODES), node.encode(), join)])
+                control = control.after((await reader.read(JOIN_PERIOD)).records)
+    while name not in (partitions := control.sub_clusters(log.layout)):
+        cause = (
+            f"the sub-cluster {name!r} has no partition, as all {len(partitions)} are taken: "
+            "restart the agent with another SHOAL_SUB_CLUSTER, or after adding partitions"
+        )
+        logger.error(cause, node=node)
+        context.health.set(f"{node} sub-cluster", False, cause)
+        await asyncio.sleep(60)
+    return partitions[name]
+
+
+async def _clean_up_logs(settings: AgentSettings) -> None:
+    retention = settings.node_log_retention
+    while True:
+        try:
+            await asyncio.to_thread(logs.clean_up, settings.folder(), time.time() - retention)
+        except OSError as error:
+            logger.warning("cannot clean up logs", node=settings.node_name, cause=str(error))
+        await asyncio.sleep(min(CLEAN_UP_PERIOD, retention))
