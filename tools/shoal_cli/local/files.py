@@ -1,13 +1,15 @@
 """Files that only their owner may read, and locks on files."""
 
 import fcntl
+import json
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from shoal.errors import ShoalError
+from shoal.errors import NewerFormatError, ShoalError
 
 
 def private_folder(path: Path) -> Path:
@@ -24,7 +26,30 @@ def write_private(path: Path, text: str) -> None:
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     with open(descriptor, "w", encoding="utf-8") as file:
         file.write(text)
+        file.flush()
+        os.fsync(descriptor)
     os.replace(draft, path)
+
+
+def write_versioned(path: Path, version: int, content: dict[str, Any]) -> None:
+    write_private(path, json.dumps({"version": version, **content}))
+
+
+def read_versioned(path: Path, version: int) -> dict[str, Any] | None:
+    """What `write_versioned` wrote, or None if there is no such file."""
+    try:
+        stored: dict[str, Any] = json.loads(path.read_bytes())
+        if stored["version"] > version:
+            raise NewerFormatError(str(path), stored["version"], version)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise ShoalError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError):
+        raise ShoalError(
+            f"{path} is damaged: make sure that nothing of the cluster runs, and delete it"
+        ) from None
+    return stored
 
 
 def as_lines(values: dict[str, str]) -> str:

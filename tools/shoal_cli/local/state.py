@@ -1,7 +1,6 @@
 """Which processes the local cluster has, kept on disk so that none outlives a killed supervisor."""
 
 import contextlib
-import json
 import signal
 import time
 from collections.abc import Sequence
@@ -11,9 +10,8 @@ from typing import Any, Self
 
 import psutil
 
-from shoal.errors import NewerFormatError, ShoalError
 from shoal.settings import home
-from shoal_cli.local.files import write_private
+from shoal_cli.local.files import read_versioned, write_versioned
 
 STATE_VERSION = 1
 
@@ -49,11 +47,11 @@ class State:
     supervisor: Process
     embedded: bool
     processes: list[Process] = field(default_factory=list)
-    nodes: list[str] = field(default_factory=list)
-    """Those that have an agent here, and so may have tasks to stop."""
+    nodes: dict[str, str] = field(default_factory=dict)
+    """The sub-cluster of each node that has an agent here, and so may have tasks to stop."""
 
     def save(self) -> None:
-        write_private(state_file(), json.dumps({"version": STATE_VERSION, **asdict(self)}))
+        write_versioned(state_file(), STATE_VERSION, asdict(self))
 
 
 def state_file() -> Path:
@@ -61,20 +59,10 @@ def state_file() -> Path:
 
 
 def load() -> State | None:
-    try:
-        stored = json.loads(state_file().read_bytes())
-        if stored["version"] > STATE_VERSION:
-            raise NewerFormatError(str(state_file()), stored["version"], STATE_VERSION)
-        running = [Process(**process) for process in stored["processes"]]
-        return State(Process(**stored["supervisor"]), stored["embedded"], running, stored["nodes"])
-    except (FileNotFoundError, NotADirectoryError):
+    if (stored := read_versioned(state_file(), STATE_VERSION)) is None:
         return None
-    except OSError as error:
-        raise ShoalError(f"cannot read {state_file()}: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError):
-        raise ShoalError(
-            f"{state_file()} is damaged: end the cluster's processes, if any run, and delete it"
-        ) from None
+    running = [Process(**process) for process in stored["processes"]]
+    return State(Process(**stored["supervisor"]), stored["embedded"], running, stored["nodes"])
 
 
 def processes() -> list[dict[str, Any]] | None:
