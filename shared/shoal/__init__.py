@@ -1,1 +1,84 @@
-"""Shoal: a federated, event-driven cluster scheduler."""
+"""Shoal: a federated, event-driven cluster scheduler.
+
+The names in `__all__` are the public interface; every module below is internal. They load on
+first use, so that importing a contract brings in no I/O library.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from shoal.client.answers import AppState, Explanation
+    from shoal.client.asynchronous import Client
+    from shoal.client.blocking import (
+        BlockingClient,
+        BlockingEventStream,
+        BlockingRequestHandle,
+        BlockingSetHandle,
+    )
+    from shoal.client.errors import GatewayError, RejectedError, UnavailableError
+    from shoal.client.handles import RequestHandle, SetHandle
+    from shoal.client.streams import EventStream
+    from shoal.errors import ShoalError
+    from shoal.messages.events import Allocation, AllocationEvent
+    from shoal.messages.requests import Cancel, Move, Release, SchedulingRequest, Sync, Why
+    from shoal.messages.task_sets import CancelSet, ResizeSet, SubmitSet, TaskEvent
+
+__all__ = [
+    "Allocation",
+    "AllocationEvent",
+    "AppState",
+    "BlockingClient",
+    "BlockingEventStream",
+    "BlockingRequestHandle",
+    "BlockingSetHandle",
+    "Cancel",
+    "CancelSet",
+    "Client",
+    "EventStream",
+    "Explanation",
+    "GatewayError",
+    "Move",
+    "RejectedError",
+    "Release",
+    "RequestHandle",
+    "ResizeSet",
+    "SchedulingRequest",
+    "SetHandle",
+    "ShoalError",
+    "SubmitSet",
+    "Sync",
+    "TaskEvent",
+    "UnavailableError",
+    "Why",
+]
+
+_HOMES = {
+    "shoal.client.answers": ("AppState", "Explanation"),
+    "shoal.client.asynchronous": ("Client",),
+    "shoal.client.blocking": (
+        "BlockingClient",
+        "BlockingEventStream",
+        "BlockingRequestHandle",
+        "BlockingSetHandle",
+    ),
+    "shoal.client.errors": ("GatewayError", "RejectedError", "UnavailableError"),
+    "shoal.client.handles": ("RequestHandle", "SetHandle"),
+    "shoal.client.streams": ("EventStream",),
+    "shoal.errors": ("ShoalError",),
+    "shoal.messages.events": ("Allocation", "AllocationEvent"),
+    "shoal.messages.requests": ("Cancel", "Move", "Release", "SchedulingRequest", "Sync", "Why"),
+    "shoal.messages.task_sets": ("CancelSet", "ResizeSet", "SubmitSet", "TaskEvent"),
+}
+
+if not TYPE_CHECKING:  # A checker that saw it would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(module), name)
+        raise AttributeError(f"module 'shoal' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

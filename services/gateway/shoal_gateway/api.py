@@ -1,0 +1,114 @@
+"""The routes. Names travel in the query or the body, never in a path."""
+
+import asyncio
+
+from fastapi import FastAPI, Request, Response
+from pydantic import ValidationError
+from pydantic_core import to_json
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from shoal.errors import ShoalError
+from shoal.validation import Input, Name, explain
+from shoal_gateway import configuring, draining, events, reports, task_logs
+from shoal_gateway.cluster import Cluster
+from shoal_gateway.errors import ApiError, refusal
+from shoal_gateway.guard import RequireToken, read_json
+from shoal_gateway.publishing import records_of
+from shoal_gateway.status import status
+
+
+class SetQuery(Input):
+    set: Name | None = None
+
+
+def build_api(cluster: Cluster, token: str, stopping: asyncio.Event) -> ASGIApp:
+    api = FastAPI(openapi_url=None, redirect_slashes=False)
+    for kind in (ShoalError, ValidationError, HTTPException):
+        api.add_exception_handler(kind, _refuse)
+
+    @api.get("/healthz")
+    async def get_health() -> Response:
+        return _json({"ok": True})
+
+    @api.post("/v1/messages")
+    async def post_messages(request: Request) -> Response:
+        records = records_of(await read_json(request))
+        if records:
+            await cluster.write(records)
+        return _json({"published": len(records)})
+
+    @api.get("/v1/cursor")
+    async def get_cursor(request: Request) -> Response:
+        selection = events.Selection.model_validate(dict(request.query_params))
+        return _json({"cursor": await events.cursor_now(cluster.log, selection)})
+
+    @api.get("/v1/events")
+    async def get_events(request: Request) -> Response:
+        query = dict(request.query_params)
+        if resumed := request.headers.get("last-event-id"):
+            query["cursor"] = resumed
+        subscription = events.Subscription.model_validate(query)
+        return await events.subscribe(cluster.log, subscription, stopping)
+
+    @api.get("/v1/status")
+    async def get_status() -> Response:
+        return _json(await status(cluster))
+
+    @api.get("/v1/queues")
+    async def get_queues() -> Response:
+        return _json(await reports.queues(cluster))
+
+    @api.get("/v1/nodes")
+    async def get_nodes() -> Response:
+        return _json(await reports.nodes(cluster))
+
+    @api.post("/v1/nodes/drain")
+    async def post_drain(request: Request) -> Response:
+        order = draining.DrainOrder.model_validate(await read_json(request))
+        return _json(await draining.drain(cluster, order))
+
+    @api.post("/v1/nodes/undrain")
+    async def post_undrain(request: Request) -> Response:
+        selector = draining.Selector.model_validate(await read_json(request))
+        return _json(await draining.undrain(cluster, selector))
+
+    @api.get("/v1/sets")
+    async def get_sets(request: Request) -> Response:
+        name = SetQuery.model_validate(dict(request.query_params)).set
+        if name is None:
+            return _json({"sets": await reports.all_sets(cluster)})
+        summary = await reports.find_set(cluster, name)
+        return _json({"sets": [summary] if summary else []})
+
+    @api.get("/v1/logs")
+    async def get_logs(request: Request) -> Response:
+        query = task_logs.LogQuery.model_validate(dict(request.query_params))
+        return _json(await task_logs.read_logs(cluster, query))
+
+    @api.get("/v1/config")
+    async def get_config() -> Response:
+        return _json(await configuring.current(cluster))
+
+    @api.post("/v1/config")
+    async def post_config(request: Request) -> Response:
+        change = configuring.ConfigChange.model_validate(await read_json(request))
+        return _json(await configuring.apply(cluster, change))
+
+    return RequireToken(api, token)
+
+
+def _json(answer: object) -> Response:
+    return Response(to_json(answer), media_type="application/json")
+
+
+async def _refuse(_request: Request, error: Exception) -> Response:
+    match error:
+        case ApiError():
+            return refusal(error.status, str(error))
+        case ValidationError():
+            return refusal(400, explain(error))
+        case HTTPException():
+            return refusal(error.status_code, error.detail)
+        case _:
+            return refusal(503, str(error))

@@ -1,0 +1,102 @@
+"""The gateway's reach into the log and the snapshots. No call waits without a limit."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
+
+from shoal.control import CONTROL, Control
+from shoal.log.port import Log, LogError, Writer, read_range
+from shoal.snapshots.port import STALE_AFTER, Snapshot, SnapshotError, Snapshots
+from shoal.topics import Outgoing, Stream
+from shoal.wire.summaries import SCHEDULER
+
+LOG_SECONDS = 15.0
+SNAPSHOT_SECONDS = 2.0
+
+
+def is_live(snapshot: Snapshot | None) -> bool:
+    return snapshot is not None and snapshot.age < STALE_AFTER
+
+
+def section(snapshot: Snapshot | None, name: str) -> Any:
+    """The section's JSON, or None without it."""
+    text = snapshot.sections.get(name) if snapshot else None
+    return None if text is None else from_json(text)
+
+
+@asynccontextmanager
+async def log_deadline(seconds: float = LOG_SECONDS) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise LogError(f"Kafka did not answer within {seconds:g}s") from None
+
+
+class Sections(NamedTuple):
+    """One section of every scheduler's snapshot."""
+
+    rows: dict[str, list[dict[str, Any]]]
+    """By sub-cluster. One that has no snapshot is left out."""
+    stale: list[str]
+    """The sub-clusters whose rows are old or missing."""
+
+
+class Cluster:
+    def __init__(self, log: Log, writer: Writer, snapshots: Snapshots) -> None:
+        self.log = log
+        self.layout = log.layout
+        self._writer = writer
+        self._snapshots = snapshots
+        self._folding = asyncio.Lock()
+        self._folded = 0
+        self.last_control = Control()
+        """The control topic up to the offset `_folded`: a cache that any copy can rebuild."""
+
+    async def write(self, records: Sequence[Outgoing]) -> dict[Stream, int]:
+        async with log_deadline():
+            return await self._writer.write(records)
+
+    async def control(self) -> Control:
+        async with log_deadline(), self._folding:
+            await self._fold((await self.log.ends([CONTROL]))[CONTROL])
+            return self.last_control
+
+    async def decide(self, record: Outgoing) -> tuple[Control, str | None]:
+        """Append a control record. Returns the state right after it, and its refusal if any."""
+        async with log_deadline(), self._folding:
+            offset = (await self._writer.write([record]))[CONTROL]
+            await self._fold(offset + 1)
+            refused = self.last_control.refused
+            return self.last_control, refused[1] if refused and refused[0] == offset else None
+
+    async def _fold(self, end: int) -> None:
+        if end > self._folded:
+            start = self._folded or (await self.log.starts([CONTROL]))[CONTROL]
+            unread = read_range(self.log, {CONTROL: start}, {CONTROL: end})
+            self.last_control = self.last_control.after([record async for record in unread])
+            self._folded = end
+
+    async def snapshots(
+        self, service: str, partitions: Iterable[int], sections: Sequence[str] | None
+    ) -> dict[int, Snapshot]:
+        try:
+            async with asyncio.timeout(SNAPSHOT_SECONDS):
+                return await self._snapshots.read(service, partitions, sections)
+        except TimeoutError:
+            raise SnapshotError(f"Redis did not answer within {SNAPSHOT_SECONDS:g}s") from None
+
+    async def scheduler_sections(self, name: str) -> Sections:
+        partitions = (await self.control()).sub_clusters(self.layout)
+        snapshots = await self.snapshots(SCHEDULER, partitions.values(), [name])
+        found = Sections({}, [])
+        for sub_cluster, partition in sorted(partitions.items()):
+            rows = section(snapshots.get(partition), name)
+            if rows is not None:
+                found.rows[sub_cluster] = rows
+            if rows is None or not is_live(snapshots[partition]):
+                found.stale.append(sub_cluster)
+        return found

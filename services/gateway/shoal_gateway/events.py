@@ -1,0 +1,155 @@
+"""The event topics as server-sent events. Each id is the cursor from which to resume."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from typing import Literal, Self
+
+import structlog
+from pydantic import model_validator
+from pydantic_core import from_json, to_json
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from shoal.log.port import Log, LogError
+from shoal.topics import Layout, Record, Stream, Topic, app_of_set
+from shoal.validation import Input, Name
+from shoal_gateway import cursors
+from shoal_gateway.cluster import log_deadline
+from shoal_gateway.errors import ApiError
+
+logger = structlog.get_logger()
+
+KEEP_ALIVE_SECONDS = 5.0
+END = b"event: end\ndata: {}\n\n"
+
+
+class Selection(Input):
+    topic: Literal["allocations", "task-events", "dead-letters"] = "allocations"
+    app: Name | None = None
+    set: Name | None = None
+
+    @model_validator(mode="after")
+    def _filter_suits_topic(self) -> Self:
+        if self.app and self.set:
+            raise ValueError("give app or set, not both")
+        if self.app and Topic(self.topic) is not Topic.ALLOCATIONS:
+            raise ValueError(f"{self.topic} cannot be filtered by app")
+        if self.set and Topic(self.topic) is Topic.DEAD_LETTERS:
+            raise ValueError(f"{self.topic} cannot be filtered by set")
+        return self
+
+    @property
+    def owner(self) -> str | None:
+        """The app whose partition holds the events."""
+        return app_of_set(self.set) if self.set else self.app
+
+    def streams(self, layout: Layout) -> list[Stream]:
+        if self.owner is None:
+            return layout.streams(Topic(self.topic))
+        return [Stream(Topic(self.topic), layout.partition_of_app(self.owner))]
+
+    def line(self, record: Record) -> bytes | None:
+        """The record as one line of JSON, if it is one of the chosen events."""
+        try:
+            event = from_json(record.value, allow_inf_nan=False)
+        except ValueError:
+            return None
+        field, name = (
+            ("set", self.set) if Topic(self.topic) is Topic.TASK_EVENTS else ("app", self.owner)
+        )
+        if not isinstance(event, dict) or (name is not None and event.get(field) != name):
+            return None
+        return to_json(event)
+
+
+class Subscription(Selection):
+    cursor: str = "now"
+    follow: bool = True
+
+
+async def cursor_now(log: Log, selection: Selection) -> str:
+    async with log_deadline():
+        return cursors.encode(await log.ends(selection.streams(log.layout)))
+
+
+async def subscribe(log: Log, subscription: Subscription, stopping: asyncio.Event) -> Response:
+    streams = subscription.streams(log.layout)
+    async with log_deadline():
+        starts, ends = await asyncio.gather(log.starts(streams), log.ends(streams))
+    positions = _first_positions(subscription.cursor, streams, starts, ends)
+    return _EventResponse(_frames(log, subscription, positions, ends), stopping)
+
+
+def _first_positions(
+    cursor: str, streams: Sequence[Stream], starts: dict[Stream, int], ends: dict[Stream, int]
+) -> dict[Stream, int]:
+    if cursor in ("start", "now"):
+        return dict(starts if cursor == "start" else ends)
+    positions = cursors.decode(cursor, streams)
+    if any(positions[stream] < starts[stream] for stream in streams):
+        raise ApiError(410, "the events after this cursor are no longer kept")
+    if any(positions[stream] > ends[stream] for stream in streams):
+        raise ApiError(410, "the cursor is past the end of the log: the cluster has started afresh")
+    return positions
+
+
+def _mark(positions: dict[Stream, int]) -> bytes:
+    return b"id: %b\n" % cursors.encode(positions).encode()
+
+
+async def _frames(
+    log: Log, subscription: Subscription, positions: dict[Stream, int], ends: dict[Stream, int]
+) -> AsyncGenerator[bytes, None]:
+    """A frame without data moves the cursor past what was skipped, and shows that we live."""
+    follow = subscription.follow
+    yield _mark(positions) + b"\n"
+    async with log.reader(dict(positions)) as reader:
+        while follow or any(positions[stream] < end for stream, end in ends.items()):
+            batch = await reader.read(KEEP_ALIVE_SECONDS if follow else 0.05)
+            frames = []
+            for record in batch.records:
+                if line := subscription.line(record):
+                    positions[record.stream] = record.offset + 1
+                    frames.append(b"%bdata: %b\n\n" % (_mark(positions), line))
+            positions.update(batch.positions)
+            yield b"".join([*frames, _mark(positions), b"\n"])
+    yield END
+
+
+class _EventResponse(Response):
+    """Starlette's own stream cancels again at each await, so a reader could never close."""
+
+    def __init__(self, frames: AsyncGenerator[bytes, None], stopping: asyncio.Event) -> None:
+        super().__init__()
+        self._frames = frames
+        self._stopping = stopping
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = [
+            (b"content-type", b"text/event-stream"),
+            (b"cache-control", b"no-store"),
+            (b"x-accel-buffering", b"no"),
+        ]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        async with asyncio.TaskGroup() as group:
+            waits = (self._pump(send), _disconnected(receive), self._stopping.wait())
+            tasks = [group.create_task(wait) for wait in waits]
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in tasks:
+                task.cancel()
+        await send({"type": "http.response.body", "body": b""})
+
+    async def _pump(self, send: Send) -> None:
+        try:
+            async with aclosing(self._frames) as frames:
+                async for frame in frames:
+                    await send({"type": "http.response.body", "body": frame, "more_body": True})
+        except LogError as error:
+            # With no `end` frame, the client comes back with its cursor.
+            logger.warning("event stream broken", cause=str(error))
+
+
+async def _disconnected(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

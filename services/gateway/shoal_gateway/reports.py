@@ -1,0 +1,66 @@
+"""Queues, nodes and sets, as their owners last described them."""
+
+import asyncio
+import time
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_core import from_json
+
+from shoal.usage import ACCOUNTING, USAGE, resource_hours
+from shoal.wire.summaries import NODES, QUEUES
+from shoal.wire.tasks import SET_SECTION_PREFIX, TASK_SET_MANAGER
+from shoal.wire.usage import Usage
+from shoal_gateway.cluster import Cluster, section
+from shoal_gateway.errors import ApiError
+from shoal_gateway.views import Row, list_nodes, merge_queues
+
+SUMMARY_LAG_SECONDS = 2.0
+
+_usage = TypeAdapter(list[Usage])
+
+
+async def queues(cluster: Cluster) -> dict[str, Any]:
+    rows, stale = await cluster.scheduler_sections(QUEUES)
+    accounting = await cluster.snapshots(ACCOUNTING, [0], [USAGE])
+    usage = _usage.validate_python(section(accounting.get(0), USAGE) or [])
+    return {"queues": merge_queues(rows, resource_hours(usage, time.time())), "stale": stale}
+
+
+async def nodes(cluster: Cluster) -> dict[str, Any]:
+    rows, stale = await cluster.scheduler_sections(NODES)
+    return {"nodes": list_nodes(rows), "stale": stale}
+
+
+async def all_sets(cluster: Cluster) -> list[Row]:
+    partitions = range(cluster.layout.app_partitions)
+    summaries = [
+        from_json(text)
+        for snapshot in (await cluster.snapshots(TASK_SET_MANAGER, partitions, None)).values()
+        for name, text in snapshot.sections.items()
+        if name.startswith(SET_SECTION_PREFIX)
+    ]
+    return sorted(summaries, key=lambda summary: (summary["submitted"], summary["name"]))
+
+
+async def find_set(cluster: Cluster, name: str) -> Row | None:
+    partition, key = cluster.layout.partition_of_set(name), SET_SECTION_PREFIX + name
+    snapshots = await cluster.snapshots(TASK_SET_MANAGER, [partition], [key])
+    if partition not in snapshots:
+        raise ApiError(503, "no task-set manager has reported its sets: see `shoal status`")
+    summary: Row | None = section(snapshots[partition], key)
+    return summary
+
+
+async def await_set(cluster: Cluster, name: str) -> Row:
+    """The set's summary, allowing for one that is a moment behind the set's events."""
+    deadline = time.monotonic() + SUMMARY_LAG_SECONDS
+    while True:
+        summary = await find_set(cluster, name)
+        settled = summary is not None and (summary["nodes"] or summary["finished"] is not None)
+        if settled or time.monotonic() > deadline:
+            break
+        await asyncio.sleep(0.1)
+    if summary is None:
+        raise ApiError(404, f"there is no task set named {name!r}")
+    return summary

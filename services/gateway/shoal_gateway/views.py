@@ -1,0 +1,70 @@
+"""From the schedulers' summaries to what the API shows. Values in, values out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from shoal.quantities import Quantity, format_amount
+
+Row: TypeAlias = dict[str, Any]
+
+_AMOUNTS = ("min", "usage", "demand", "fair_share", "steady_share")
+_COUNTS = ("apps", "allocations", "waiting")
+
+
+def spelt(amounts: Mapping[str, int]) -> dict[str, Quantity]:
+    """Amounts as messages spell them. Zeros stay, since a `max` of zero is a limit."""
+    return {name: format_amount(name, amount) for name, amount in sorted(amounts.items())}
+
+
+def merge_queues(
+    by_sub_cluster: Mapping[str, Sequence[Row]], hours: Mapping[str, Mapping[str, float]]
+) -> list[Row]:
+    """Each queue once, in the order of the tree, with its figures added up."""
+    parts: dict[str, list[Row]] = defaultdict(list)
+    for rows in by_sub_cluster.values():
+        for row in rows:
+            parts[row["name"]].append(row)
+    totals = _with_ancestors(hours)
+    return [
+        _merge(parts[name]) | {"resource_hours": totals.get(name, {})}
+        for name in sorted(parts, key=lambda name: name.split("."))
+    ]
+
+
+def _merge(rows: Sequence[Row]) -> Row:
+    # What is unlimited in one sub-cluster is unlimited in the whole.
+    limits = _sum(row["max"] for row in rows)
+    limits = {name: n for name, n in limits.items() if all(name in row["max"] for row in rows)}
+    return {
+        **rows[0],
+        **{field: spelt(_sum(row[field] for row in rows)) for field in _AMOUNTS},
+        **{field: sum(row[field] for row in rows) for field in _COUNTS},
+        "max": spelt(limits),
+        "min_is_scaled": any(row["min_is_scaled"] for row in rows),
+    }
+
+
+def _sum(parts: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    total = Counter[str]()
+    for amounts in parts:
+        total.update(amounts)
+    return total
+
+
+def _with_ancestors(hours: Mapping[str, Mapping[str, float]]) -> dict[str, dict[str, float]]:
+    totals: dict[str, dict[str, float]] = defaultdict(dict)
+    for queue, columns in hours.items():
+        while queue:
+            for column, used in columns.items():
+                totals[queue][column] = totals[queue].get(column, 0.0) + used
+            queue = queue.rpartition(".")[0]
+    return totals
+
+
+def list_nodes(by_sub_cluster: Mapping[str, Sequence[Row]]) -> list[Row]:
+    return [
+        row | {"sub_cluster": name} | {field: spelt(row[field]) for field in ("capacity", "usage")}
+        for name, rows in by_sub_cluster.items()
+        for row in rows
+    ]

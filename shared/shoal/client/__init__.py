@@ -1,0 +1,1 @@
+"""The client of the gateway. Import its public names from `shoal`."""

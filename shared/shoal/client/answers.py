@@ -1,0 +1,76 @@
+"""Answers that arrive in parts: first the router's, then those of the sub-clusters it names."""
+
+from dataclasses import dataclass, field
+
+from shoal.messages.events import (
+    Allocation,
+    AllocationEvent,
+    Holding,
+    Released,
+    RequestState,
+    Synced,
+    Waiting,
+)
+
+
+@dataclass
+class AppState:
+    """What an app has, as `sync` found it."""
+
+    requests: dict[str, RequestState] = field(default_factory=dict)
+    """Its unfinished requests, by id."""
+    allocations: dict[str, list[Allocation]] = field(default_factory=dict)
+    """Its live allocations, by request id."""
+    cursor: str = ""
+    """Follow the app's events from here to keep this up to date."""
+
+
+class SyncAnswer:
+    """Sub-clusters answer at different moments, so what changes meanwhile is folded in."""
+
+    def __init__(self) -> None:
+        self.requests: dict[str, RequestState] = {}
+        self._live: dict[str, tuple[str, Allocation]] = {}
+        self._routed = False
+        self._awaited: set[str] = set()
+
+    def add(self, event: AllocationEvent) -> bool:
+        """Whether the answer is now whole."""
+        if isinstance(event, Synced) and not self._routed:
+            self.requests |= {request.request_id: request for request in event.requests}
+            self._awaited.update(event.sub_clusters)
+            self._routed = event.last
+        elif isinstance(event, Released):
+            for allocation in event.allocations:
+                self._live.pop(allocation.id, None)
+        elif event.type == "allocated" or event.type == "holding":
+            self._live |= {a.id: (event.request_id or "", a) for a in event.allocations}
+            if isinstance(event, Holding) and event.last and self._routed:
+                self._awaited.discard(event.sub_cluster)
+        return self._routed and not self._awaited
+
+    def state(self, cursor: str) -> AppState:
+        state = AppState(self.requests, cursor=cursor)
+        for request_id, allocation in self._live.values():
+            state.allocations.setdefault(request_id, []).append(allocation)
+        return state
+
+
+@dataclass
+class Explanation:
+    """Why an app's requests wait."""
+
+    answers: list[Waiting] = field(default_factory=list)
+    """The router's first, then one for each sub-cluster."""
+    silent: list[str] = field(default_factory=list)
+    """The sub-clusters that did not answer in time."""
+
+    def add(self, event: Waiting) -> bool:
+        """Whether the answer is now whole."""
+        if not self.answers and event.sub_cluster is None:
+            self.answers.append(event)
+            self.silent += event.sub_clusters
+        elif event.sub_cluster is not None and event.sub_cluster in self.silent:
+            self.answers.append(event)
+            self.silent.remove(event.sub_cluster)
+        return bool(self.answers) and not self.silent

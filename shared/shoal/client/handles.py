@@ -1,0 +1,130 @@
+"""What a request and a task set give back once the cluster has accepted them."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
+from typing import TYPE_CHECKING
+
+from shoal.client.errors import RejectedError
+from shoal.errors import ShoalError
+from shoal.messages.events import Accepted, Allocation, AllocationEvent, Rejected, Released
+from shoal.messages.task_sets import RunEvent, SetAccepted, SetFinished, TaskEvent
+
+if TYPE_CHECKING:
+    from shoal.client.asynchronous import Client
+
+FIRST_SYNC_SECONDS = 2.0
+SYNC_SECONDS = 30.0
+
+
+class RequestHandle:
+    def __init__(self, client: "Client", accepted: Accepted, cursor: str) -> None:
+        self._client = client
+        self._cursor = cursor
+        self.app = accepted.app
+        self.request_id = accepted.request_id or ""
+        self.count = accepted.count
+        self.queue = accepted.queue
+        self._stream = client.events(app=self.app, cursor=cursor)
+        self._live: dict[str, Allocation] = {}
+        self._ended = 0
+
+    async def allocations(
+        self, count: int | None = None, *, timeout: float | None = None
+    ) -> list[Allocation]:
+        """Wait until `count` have been granted, by default all, and return the live ones."""
+        wanted = self.count if count is None else count
+        if wanted > self.count:
+            raise ShoalError(f"the request is for {self.count}, so {wanted} will never be granted")
+        patience = FIRST_SYNC_SECONDS
+        async with asyncio.timeout(timeout):
+            while self._granted < wanted:
+                try:
+                    await self._read_until(wanted, patience)
+                except TimeoutError:
+                    await self._catch_up(wanted)
+                    patience = SYNC_SECONDS
+        return list(self._live.values())
+
+    async def events(self) -> AsyncGenerator[AllocationEvent, None]:
+        """All that happens to the request after it was accepted, without end."""
+        stream = self._client.events(app=self.app, cursor=self._cursor)
+        async with aclosing(aiter(stream)) as events:
+            async for event in events:
+                if event.request_id == self.request_id:
+                    yield event
+
+    async def release(self, allocations: Iterable[Allocation | str]) -> None:
+        await self._client.release(self.app, allocations)
+
+    async def cancel(self) -> None:
+        await self._client.cancel(self.app, self.request_id)
+
+    @property
+    def _granted(self) -> int:
+        return len(self._live) + self._ended
+
+    async def _read_until(self, wanted: int, patience: float) -> None:
+        async with asyncio.timeout(patience), aclosing(aiter(self._stream)) as events:
+            async for event in events:
+                if event.request_id != self.request_id:
+                    continue
+                if event.type == "allocated":
+                    self._live |= {allocation.id: allocation for allocation in event.allocations}
+                elif isinstance(event, Released):
+                    self._ended += len(event.allocations)
+                    for allocation in event.allocations:
+                        self._live.pop(allocation.id, None)
+                elif isinstance(event, Rejected) and event.sub_cluster is not None:
+                    raise RejectedError(event.reason, event.message)
+                if self._granted >= wanted:
+                    return
+
+    async def _catch_up(self, wanted: int) -> None:
+        """Events do not tell what an earlier process was granted, nor that a wait was cancelled."""
+        try:
+            state = await self._client.sync(self.app, timeout=SYNC_SECONDS)
+        except TimeoutError:
+            return
+        request = state.requests.get(self.request_id)
+        if request is None:
+            raise ShoalError(f"the request {self.request_id!r} has ended, and gets nothing more")
+        if request.count < wanted:
+            raise ShoalError(f"the request {self.request_id!r} was lowered to {request.count}")
+        self._live = {a.id: a for a in state.allocations.get(self.request_id, ())}
+        self._ended = request.ended
+        self._stream.cursor = state.cursor
+
+
+class SetHandle:
+    """One run of a task set."""
+
+    def __init__(self, client: "Client", accepted: SetAccepted, cursor: str) -> None:
+        self._client = client
+        self._cursor = cursor
+        self.name = accepted.set
+        self.run = accepted.run
+        self.counts = accepted.counts
+        """As they were when the set was accepted."""
+
+    async def events(self) -> AsyncGenerator[TaskEvent, None]:
+        """The run's events after it was accepted. The last is `set_finished`."""
+        stream = self._client.task_events(set=self.name, cursor=self._cursor)
+        async with aclosing(aiter(stream)) as events:
+            async for event in events:
+                if isinstance(event, RunEvent) and event.run == self.run:
+                    yield event
+                    if isinstance(event, SetFinished):
+                        return
+
+    async def wait(self, *, timeout: float | None = None) -> SetFinished:
+        """Wait for the set's end. A set that fails is a result, not an exception."""
+        async with asyncio.timeout(timeout):
+            (finished,) = [event async for event in self.events() if event.type == "set_finished"]
+        return finished
+
+    async def resize(self, count: int) -> SetAccepted:
+        return await self._client.resize(self.name, count)
+
+    async def cancel(self) -> SetAccepted:
+        return await self._client.cancel_set(self.name)

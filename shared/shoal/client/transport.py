@@ -1,0 +1,173 @@
+"""HTTP to the gateway, and the patience to outlast its restart."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx
+from pydantic_core import from_json
+
+from shoal.client.errors import GatewayError, UnavailableError
+from shoal.errors import ShoalError
+from shoal.settings import NO_CLUSTER, Settings
+
+FIRST_CONTACT_SECONDS = 10.0
+"""A gateway that has never answered is more likely a wrong address than a restart."""
+_TIMEOUT = httpx.Timeout(60, connect=5)
+_STREAM_TIMEOUT = httpx.Timeout(20, connect=5)
+"""A live stream has a frame every five seconds."""
+
+
+class _NotSentError(UnavailableError):
+    """No connection was made, so the call has had no effect."""
+
+
+class Patience:
+    """The pauses between the tries of one call."""
+
+    def __init__(self, seconds: Callable[[], float]) -> None:
+        self._seconds = seconds
+        self.reset()
+
+    def reset(self) -> None:
+        self._failing_since: float | None = None
+        self._pause = 0.05
+
+    async def pause_or_raise(self, error: UnavailableError) -> None:
+        now = time.monotonic()
+        if self._failing_since is None:
+            self._failing_since = now
+        if now - self._failing_since >= self._seconds():
+            raise UnavailableError(str(error), error.status) from None
+        await asyncio.sleep(self._pause * random.uniform(0.5, 1))
+        self._pause = min(2 * self._pause, 1.0)
+
+
+class Transport:
+    def __init__(self, url: str | None, token: str | None, retry_for: float) -> None:
+        # The token in the settings is for their gateway, and is sent to no other.
+        if url is None or token is None:
+            settings = Settings.load()
+            url = url or settings.gateway_url
+            if token is None and settings.token and url == settings.gateway_url:
+                token = settings.token.get_secret_value()
+        if not url:
+            raise ShoalError("no cluster is known: " + NO_CLUSTER.format("SHOAL_GATEWAY_URL"))
+        token = (token or "").strip()
+        if not token or not token.isprintable():
+            raise ShoalError("the gateway needs a token, on one line: set SHOAL_TOKEN")
+        address = _address(url)
+        self.url = str(address.copy_with(userinfo=b""))
+        self._retry_for = retry_for
+        self._has_answered = False
+        self._http = httpx.AsyncClient(
+            base_url=address,
+            headers={b"Authorization": b"Bearer " + token.encode()},
+            timeout=_TIMEOUT,
+            limits=httpx.Limits(max_connections=None),
+            # Plain HTTP through a proxy from the environment would show it the token.
+            trust_env=address.scheme == "https",
+        )
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    def patience(self) -> Patience:
+        brief = min(self._retry_for, FIRST_CONTACT_SECONDS)
+        return Patience(lambda: self._retry_for if self._has_answered else brief)
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Mapping[str, Any] | None = None,
+        body: bytes | None = None,
+        repeatable: bool = True,
+        landed: Callable[[], Awaitable[bool]] | None = None,
+    ) -> Any:
+        """The JSON answer.
+
+        After a try that may have had its effect, a call is repeated only if it is `repeatable`.
+        `landed` is then asked first, and if it says yes the call returns None.
+        """
+        patience = self.patience()
+        while True:
+            try:
+                async with self._open(method, path, params, body, _TIMEOUT) as response:
+                    return self._json(await response.aread())
+            except _NotSentError as error:
+                await patience.pause_or_raise(error)
+            except UnavailableError as error:
+                if not repeatable:
+                    raise
+                await patience.pause_or_raise(error)
+                if landed and await landed():
+                    return None
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, params: Mapping[str, Any]
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """One try at reading an endless answer."""
+        async with self._open("GET", path, params, None, _STREAM_TIMEOUT) as response:
+            yield response.aiter_bytes()
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        params: Mapping[str, Any] | None,
+        body: bytes | None,
+        timeout: httpx.Timeout,
+    ) -> AsyncIterator[httpx.Response]:
+        try:
+            async with self._http.stream(
+                method,
+                path,
+                params={name: value for name, value in (params or {}).items() if value is not None},
+                content=body,
+                headers={"Content-Type": "application/json"} if body else None,
+                timeout=timeout,
+            ) as response:
+                self._has_answered = True
+                if not response.is_success:
+                    raise self._refusal(response.status_code, await response.aread())
+                yield response
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise _NotSentError(f"cannot reach the gateway at {self.url}: {_why(error)}") from None
+        except httpx.TransportError as error:
+            raise UnavailableError(f"lost the gateway at {self.url}: {_why(error)}") from None
+        except (UnicodeEncodeError, httpx.InvalidURL) as error:
+            raise ShoalError(f"cannot send that name: {error}") from None
+
+    def _json(self, body: bytes) -> Any:
+        try:
+            return from_json(body)
+        except ValueError:
+            raise GatewayError(f"{self.url} does not answer as a Shoal gateway does") from None
+
+    def _refusal(self, status: int, body: bytes) -> GatewayError:
+        try:
+            message = str(from_json(body)["error"])
+        except (ValueError, KeyError, TypeError):
+            message = f"{self.url} answered with HTTP status {status}"
+        return (UnavailableError if status in (502, 503, 504) else GatewayError)(message, status)
+
+
+def _address(url: str) -> httpx.URL:
+    try:
+        address = httpx.URL(url.strip())
+    except httpx.InvalidURL:
+        address = httpx.URL()
+    if address.scheme not in ("http", "https") or not address.host:
+        raise ShoalError("the gateway's URL must look like http://host:port or https://host")
+    return address
+
+
+def _why(error: Exception) -> str:
+    return str(error) or type(error).__name__
