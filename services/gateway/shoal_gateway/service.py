@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager, nullcontext
 
 import structlog
 import uvicorn
-from shoal.runtime.context import Context
 
 from shoal.errors import ShoalError
+from shoal.runtime.context import Context
 from shoal_gateway.api import build_api
 from shoal_gateway.cluster import Cluster
 from shoal_gateway.settings import GatewaySettings

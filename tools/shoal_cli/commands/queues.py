@@ -1,0 +1,47 @@
+"""`shoal queues`: the queue tree, added up over the sub-clusters."""
+
+from typing import Any
+
+import typer
+
+from shoal_cli.remote import with_client
+from shoal_cli.render import JsonFlag, note_stale, print_json, resources, say, table
+
+app = typer.Typer()
+
+_HOURS = {"cpu_hours": "cpu", "memory_gib_hours": "GiB", "gpu_hours": "gpu"}
+
+
+@app.command()
+def queues(as_json: JsonFlag = False) -> None:
+    """Show each queue's share, use and demand, and the resource-hours that it has used."""
+    report = with_client(lambda client: client.get("/v1/queues"))
+    if as_json:
+        print_json(report)
+        return
+    note_stale(report["stale"])
+    if not report["queues"]:
+        say("No sub-cluster has reported its queues.")
+        return
+    rows = [_row(queue) for queue in report["queues"]]
+    columns = [title for title in rows[0] if any(row[title] != "-" for row in rows)]
+    table(columns, ([row[title] for title in columns] for row in rows))
+
+
+def _row(queue: dict[str, Any]) -> dict[str, object]:
+    *ancestors, name = queue["name"].split(".")
+    state = "" if queue["state"] == "declared" else f" ({queue['state']})"
+    used = queue["resource_hours"]
+    hours = [f"{used[column]:,.2f} {unit}" for column, unit in _HOURS.items() if used.get(column)]
+    return {
+        "queue": "  " * len(ancestors) + name + state,
+        "weight": f"{queue['weight']:g}",
+        "running": queue["allocations"],
+        "waiting": queue["waiting"],
+        "usage": resources(queue["usage"]),
+        "demand": resources(queue["demand"]),
+        "fair share": resources(queue["fair_share"]),
+        "min": resources(queue["min"]) + (" (scaled)" if queue["min_is_scaled"] else ""),
+        "max": resources(queue["max"]),
+        "hours": ", ".join(hours) or "-",
+    }

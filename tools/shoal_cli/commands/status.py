@@ -1,0 +1,73 @@
+"""`shoal status`: the cluster's health."""
+
+from typing import Any
+
+import typer
+
+from shoal.errors import ShoalError
+from shoal_cli.local.state import processes
+from shoal_cli.remote import with_client
+from shoal_cli.render import JsonFlag, counted, part_of, print_json, resources, say, table
+
+app = typer.Typer()
+
+
+@app.command()
+def status(as_json: JsonFlag = False) -> None:
+    """Show the cluster's health. Exits with 0 whatever it is: scripts read `healthy`."""
+    report = _report()
+    if (local := processes()) is not None:
+        report["processes"] = local
+    if as_json:
+        print_json(report)
+    else:
+        _show(report)
+
+
+def _report() -> dict[str, Any]:
+    try:
+        report: dict[str, Any] = with_client(lambda client: client.get("/v1/status"), retry_for=0)
+        problem = None
+    except ShoalError as error:
+        report = {"healthy": False, "services": {}, "sub_clusters": []}
+        report |= {"nodes": None, "config_version": None}
+        problem = str(error)
+    gateway = {"healthy": problem is None, "problem": problem}
+    return report | {"services": {"gateway": gateway, **report["services"]}}
+
+
+def _show(report: dict[str, Any]) -> None:
+    if problem := report["services"]["gateway"]["problem"]:
+        say(f"The cluster's health is unknown: {problem}")
+    else:
+        state = "healthy" if report["healthy"] else "degraded"
+        nodes = counted(report["nodes"], "node")
+        say(f"The cluster is {state}: {nodes} up, configuration {report['config_version']}.")
+        say()
+        table(
+            ["service", "owners", "state"],
+            (
+                [name, len(each["owners"]) if "owners" in each else "-", each["problem"] or "ok"]
+                for name, each in report["services"].items()
+            ),
+        )
+    if report["sub_clusters"]:
+        say()
+        table(
+            ["sub-cluster", "state", "nodes", "lost", "allocations", "free", "waiting"],
+            (
+                [
+                    each["name"],
+                    "ok" if each["live"] else "stale",
+                    each["nodes"],
+                    each["lost_nodes"],
+                    each["allocations"],
+                    part_of(each["free"], each["capacity"]),
+                    resources(each["waiting"]),
+                ]
+                for each in report["sub_clusters"]
+            ),
+        )
+    if report.get("processes"):
+        say()
+        table(["process", "pid"], ([each["service"], each["pid"]] for each in report["processes"]))

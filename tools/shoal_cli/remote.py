@@ -1,0 +1,73 @@
+"""What the commands that talk to a gateway have in common."""
+
+import asyncio
+import getpass
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from shoal.errors import ShoalError
+from shoal.topics import SET_APP_PREFIX, app_of_set
+
+if TYPE_CHECKING:
+    from shoal import Client, Explanation
+
+T = TypeVar("T")
+
+BRIEF_RETRY_SECONDS = 5.0
+LONG_RETRY_SECONDS = 600.0
+"""For commands that follow work, which goes on while the gateway is away."""
+ANSWER_SECONDS = 30.0
+
+
+def with_client(
+    action: Callable[["Client"], Awaitable[T]], retry_for: float = BRIEF_RETRY_SECONDS
+) -> T:
+    from pydantic import ValidationError
+
+    from shoal import Client
+    from shoal.validation import explain
+
+    async def connected() -> T:
+        async with Client(retry_for=retry_for) as client:
+            return await action(client)
+
+    try:
+        return asyncio.run(connected())
+    except ValidationError as error:
+        raise ShoalError(explain(error)) from None
+    except TimeoutError:
+        raise ShoalError(
+            "the cluster did not answer in time, and may yet act on this: see `shoal status`"
+        ) from None
+
+
+def user_name() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container may run under a number that has no name.
+        return None
+
+
+async def find_app(client: "Client", name: str) -> str:
+    """The app of that name or, if it has no unfinished request, that of the set of that name."""
+    from shoal.messages.task_sets import MAX_SET_NAME
+
+    name = name.strip()
+    could_be_set = len(name) <= MAX_SET_NAME and not name.startswith(SET_APP_PREFIX)
+    for app in [name, app_of_set(name)] if could_be_set else [name]:
+        if (await client.sync(app, timeout=ANSWER_SECONDS)).requests:
+            return app
+    raise ShoalError(f"no app or task set named {name!r} has anything running or waiting")
+
+
+def reasons(explanation: "Explanation") -> list[str]:
+    """A line for each thing that waits."""
+    lines = []
+    for answer in explanation.answers:
+        where = f" in {answer.sub_cluster}" if answer.sub_cluster else ""
+        lines += [
+            f"{w.request_id}: {w.count:,} waiting{where}: {w.message}" for w in answer.requests
+        ]
+        if answer.omitted:
+            lines.append(f"and {answer.omitted:,} more requests{where}")
+    return lines + [f"the scheduler of {name} did not answer" for name in explanation.silent]
