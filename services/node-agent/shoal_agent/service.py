@@ -12,7 +12,7 @@ import structlog
 from shoal.control import CONTROL, Control
 from shoal.errors import ShoalError
 from shoal.log.port import Writer, read_all
-from shoal.runtime.context import Context
+from shoal.runtime.context import Context, race
 from shoal.topics import Outgoing, Stream, Topic
 from shoal.wire.envelope import pack
 from shoal.wire.nodes import Join
@@ -35,17 +35,7 @@ async def serve(context: Context, settings: AgentSettings | None = None) -> None
         raise ShoalError("the node agent runs only on Linux")
     settings = settings or AgentSettings.load()
     with _only_agent(settings):
-        work = asyncio.create_task(_work(context, settings))
-        cleaning = asyncio.create_task(_clean_up_logs(settings))
-        tasks = [work, cleaning, asyncio.create_task(context.stopping.wait())]
-        try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
-        for task in done:
-            task.result()
+        await race(_work(context, settings), _clean_up_logs(settings), context.stopping.wait())
 
 
 def shut_down_node(settings: AgentSettings) -> None:

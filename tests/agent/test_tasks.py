@@ -1,0 +1,179 @@
+"""What a task is given, how it is stopped, and what is reported of it. Processes are real."""
+
+import os
+import time
+from base64 import b64decode
+
+import psutil
+import pytest
+
+from shoal.topics import Outgoing, Topic
+from shoal.wire.envelope import pack
+from shoal.wire.tasks import LogChunk, ReadLogs, TaskExited, TaskStarted
+from shoal_agent import logs
+from tests.agent.rig import SET, launch, pids_in, running
+
+
+async def read_logs(node, query="q", **fields):
+    await node.send(ReadLogs(query=query, **{"tenant": "default", "set": SET, "run": 1} | fields))
+    await node.hear(Topic.TASK_LOGS, LogChunk, lambda c: c.last and c.query == query)
+    return [c for c in await node.said(Topic.TASK_LOGS) if c.query == query and not c.last]
+
+
+def text(chunks):
+    return b"".join(b64decode(chunk.data) for chunk in chunks).decode()
+
+
+async def test_a_task_runs_in_its_directory_with_its_arguments_untouched(node, tmp_path):
+    script = 'pwd; echo "$0"; cat; echo oops >&2; exit 3'
+    await node.run(0, "sh", "-c", script, "$HOME; *", cwd=str(tmp_path))
+    exited = await node.exited(0)
+    assert (exited.cause, exited.exit_code) == ("exited", 3)
+    assert [type(r) for r in await node.said(Topic.TASK_REPORTS)] == [TaskStarted, TaskExited]
+    assert text(await read_logs(node)) == f"{tmp_path}\n$HOME; *\noops\n"
+
+
+async def test_neither_a_task_nor_its_parent_has_a_secret(machines, monkeypatch):
+    for name in ("SHOAL_TOKEN", "SHOAL_KAFKA_PASSWORD", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "hush")
+    node = machines()
+    await node.registered()
+    await node.send(
+        node.grant(5, gpus=[1, 3]),
+        launch(5, "env", env={"MINE": "a b", "SHOAL_TASK_INDEX": "9"}),
+    )
+    await node.run(6, "sh", "-c", "cat /proc/$PPID/environ")
+    assert [(await node.exited(index)).exit_code for index in (5, 6)] == [0, 0]
+    assert "hush" not in text(await read_logs(node, "all"))
+    seen = dict(line.split("=", 1) for line in text(await read_logs(node, index=5)).splitlines())
+    expected = {
+        "PATH": os.environ["PATH"],
+        "MINE": "a b",
+        "SHOAL_TASK_INDEX": "5",
+        "SHOAL_TASK_ATTEMPT": "1",
+        "SHOAL_SET": SET,
+        "SHOAL_NODE": "n1",
+        "SHOAL_ALLOCATION": "a5",
+        "CUDA_VISIBLE_DEVICES": "1,3",
+    }
+    assert seen.items() >= expected.items()
+
+
+async def test_a_task_that_cannot_start_fails_alone_with_the_cause(node, tmp_path):
+    (tmp_path / "plain").touch()
+    cases = [
+        (["no-such-command"], {}, "command not found: 'no-such-command'"),
+        (["true"], {"env": {"PATH": str(tmp_path)}}, "command not found: 'true'"),
+        (["true"], {"cwd": "/no/such/place"}, "cannot enter the directory '/no/such/place'"),
+        (["./plain"], {"cwd": str(tmp_path)}, "Permission denied"),
+        (["echo", "a\0b"], {}, "null byte"),
+        (["true"], {"env": {"A=B": "c"}}, "environment variable name"),
+        (["echo", "x" * 200_000], {}, "too long"),
+        ([], {}, "empty"),
+    ]
+    for index, (command, fields, cause) in enumerate(cases):
+        await node.run(index, *command, **fields)
+        exited = await node.exited(index)
+        assert exited.cause == "launch_failed"
+        assert cause in exited.message
+    await node.run(99, "sh", "-c", "kill -9 $$")
+    assert (await node.exited(99)).exit_code == 137
+
+
+async def test_a_launch_needs_a_live_grant_that_fits(node, tmp_path):
+    touch = ("touch", str(tmp_path / "ran"))
+    await node.send(
+        *(node.grant(1, incarnation=node.incarnation - 1), node.grant(2, amounts={"cpu": 4001})),
+        *(node.grant(3), node.revoke(3), node.revoke(4)),
+        *(launch(index, *touch) for index in range(4)),
+    )
+    assert [(await node.exited(index)).cause for index in range(4)] == ["refused"] * 4
+    await node.stopped(4)
+    assert not (tmp_path / "ran").exists()
+
+
+async def test_bad_records_and_those_of_other_nodes_are_skipped(node):
+    (foreign,) = pack([node.grant(1), launch(1, "true")])
+    bad = [b"", b"\xff", b"[]", b'{"v":99,"messages":[]}', b'{"v":1,"messages":[{"type":"grant"}]}']
+    await node.writer.write(
+        [Outgoing(node.commands, b"n2", foreign), *(Outgoing(node.commands, b"n1", v) for v in bad)]
+    )
+    await node.run(0, "true")
+    await node.exited(0)
+    assert {report.index for report in await node.said(Topic.TASK_REPORTS)} == {0}
+
+
+STUBBORN = """sh -c 'trap "" TERM; echo $$ >> pids; exec sleep 300'"""
+GRANDCHILDREN = {
+    "in the group": STUBBORN,
+    "in another group": f"timeout 300 {STUBBORN}",
+    "in another session": f"setsid {STUBBORN}",
+    "a daemon without its environment": f"env -i setsid --fork {STUBBORN}",
+}
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "preempted", "exit"])
+@pytest.mark.parametrize("kind", GRANDCHILDREN)
+async def test_room_is_freed_only_when_the_whole_tree_is_gone(node, tmp_path, kind, ending):
+    """A script, its child, and a grandchild that ignores TERM. None may stay, even as a zombie."""
+    (tmp_path / "child").write_text(f"echo $$ >> pids; {GRANDCHILDREN[kind]} & exec sleep 300")
+    script = "echo $$ >> pids; sh child & until [ -e leave ]; do sleep 0.02; done; exit 7"
+    await node.run(0, "sh", "-c", script, cwd=str(tmp_path))
+    pids = await pids_in(tmp_path / "pids", 3)
+    if ending == "exit":
+        (tmp_path / "leave").touch()
+        exited = await node.exited(0)
+        assert (exited.cause, exited.exit_code) == ("exited", 7)
+    else:
+        await node.send(node.revoke(0, ending))
+        await node.stopped(0)
+        (exited,) = await node.said(Topic.TASK_REPORTS, TaskExited)
+        assert (exited.cause, exited.message) == ("stopped", ending)
+    assert [pid for pid in pids if psutil.pid_exists(pid)] == []
+
+
+@pytest.mark.parametrize("prefix", ["", "env -i"])
+async def test_a_running_tasks_daemon_survives_the_end_of_another_task(node, tmp_path, prefix):
+    await node.run(0, "sleep", "300")
+    script = f"{prefix} setsid --fork {STUBBORN}; exec sleep 300"
+    await node.run(1, "sh", "-c", script, cwd=str(tmp_path))
+    (daemon,) = await pids_in(tmp_path / "pids")
+    await node.send(node.revoke(0))
+    await node.stopped(0)
+    assert running(daemon)
+    await node.send(node.revoke(1))
+    await node.stopped(1)
+    assert not psutil.pid_exists(daemon)
+
+
+async def test_a_task_may_use_its_grace(machines, tmp_path):
+    node = machines(node_grace=60)
+    await node.registered()
+    script = "trap 'sleep 0.2; exit 5' TERM; echo $$ > pids; while :; do sleep 0.02; done"
+    await node.run(0, "sh", "-c", script, cwd=str(tmp_path))
+    await pids_in(tmp_path / "pids")
+    await node.send(node.revoke(0))
+    assert (await node.exited(0)).exit_code == 5
+
+
+async def test_logs_come_in_bounded_chunks_from_any_offset(node):
+    await node.run(0, "seq", "200000")
+    await node.exited(0)
+    whole = "".join(f"{n}\n" for n in range(1, 200_001))
+    chunks = await read_logs(node)
+    assert text(chunks) == whole
+    assert max(len(b64decode(chunk.data)) for chunk in chunks) <= logs.CHUNK_BYTES
+    assert text(await read_logs(node, "tail", index=0, offset=len(whole) - 7)) == "200000\n"
+    assert await read_logs(node, "beyond", offset=10**30) == []
+    assert await read_logs(node, "other run", run=2) == []
+
+
+async def test_only_the_old_logs_of_ended_tasks_are_cleaned_up(node, tmp_path):
+    await node.run(0, "echo", "ended")
+    await node.run(1, "sh", "-c", "echo running; echo $$ > pids; sleep 300", cwd=str(tmp_path))
+    await node.exited(0)
+    await pids_in(tmp_path / "pids")
+    logs.clean_up(node.settings.folder(), before=time.time() - 3600)
+    assert text(await read_logs(node, "young")) == "ended\nrunning\n"
+    logs.clean_up(node.settings.folder(), before=time.time() + 3600)
+    assert text(await read_logs(node, "old")) == "running\n"
