@@ -5,6 +5,7 @@ then jumps to the next deadline or timer, which is why an idle stretch costs not
 """
 
 import heapq
+import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -140,12 +141,13 @@ class Cluster:
         heapq.heappush(self._timers, (max(time, self.now), next(self._timer_numbers), action))
 
     def run_until(self, time: float) -> None:
-        """Play everything up to and including that time."""
+        """Play everything up to and including that time. `math.inf` plays all there is."""
         self._settle()
         while (upcoming := self.next_time()) is not None and upcoming <= time:
             self._advance(upcoming)
             self._settle()
-        self._advance(time)
+        if time < math.inf:
+            self._advance(time)
 
     def next_time(self) -> float | None:
         """When the next deadline or timer falls."""

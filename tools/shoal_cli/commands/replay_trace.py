@@ -1,0 +1,179 @@
+"""`shoal replay-trace`."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from shoal.errors import ShoalError
+
+if TYPE_CHECKING:
+    from shoal.config.model import Config
+    from shoal_sim.replay import Outcome
+    from shoal_sim.traces import Trace
+
+app = typer.Typer()
+
+
+@app.command()
+def replay_trace(
+    trace: Annotated[
+        Path | None, typer.Argument(help="An openb task list or an SWF log; .gz is unpacked.")
+    ] = None,
+    nodes: Annotated[
+        Path | None, typer.Option(help="An openb node list, or a shoal.yaml with nodes.")
+    ] = None,
+    sub_clusters: Annotated[
+        int | None, typer.Option(min=1, max=1024, help="Deal the nodes out to so many.")
+    ] = None,
+    simulate: Annotated[
+        bool, typer.Option("--simulate", help="Use virtual time, and no running cluster.")
+    ] = False,
+    speed: Annotated[
+        float | None, typer.Option(help="So many times as fast as it was recorded.")
+    ] = None,
+    at_once: Annotated[
+        bool, typer.Option("--at-once", help="Submit every job now, and let none end.")
+    ] = False,
+    limit: Annotated[int | None, typer.Option(min=1, help="Only the first so many jobs.")] = None,
+    queue: Annotated[str | None, typer.Option(help="The queue of every job.")] = None,
+    events: Annotated[
+        Path | None, typer.Option(help="Write the allocation events here, as JSON Lines.")
+    ] = None,
+    write_config: Annotated[
+        Path | None, typer.Option(help="Only write the nodes as a new shoal.yaml.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON for scripts.")] = False,
+) -> None:
+    """Feed a workload trace to the running cluster or to the simulator, and check the result.
+
+    Exits 1 if the checker finds a fault.
+    """
+    from shoal_sim import replay, report
+    from shoal_sim.traces import read_trace
+
+    if speed is not None and (at_once or not 0 < speed < math.inf):
+        raise ShoalError("give either --at-once, or a --speed above 0")
+    report.refuse_overwriting([events, write_config], [trace, nodes])
+    workload = read_trace(trace, limit) if trace else None
+    if write_config:
+        machines = _config(nodes, workload, sub_clusters).nodes
+        report.write_lines(write_config, [replay.config_text(machines)], mode="x")
+        count = sum(group.count for group in machines)
+        said = f"Wrote {count:,} nodes. Start them with: shoal up --config {write_config}"
+        print(json.dumps({"config": str(write_config), "nodes": count}) if as_json else said)
+        return
+    if workload is None:
+        raise ShoalError("name a trace to replay, or give --write-config")
+
+    notes = [f"{remark} ({count:,} jobs)" for remark, count in workload.remarks.items()]
+    if at_once or not workload.timed:
+        cause = "" if workload.timed else "the trace has no times, so "
+        notes.append(f"{cause}all jobs are submitted at once, and none ends")
+        speed = None
+    elif simulate:
+        notes += ["--speed means nothing in virtual time"] if speed else []
+        speed = 1
+    else:
+        speed = speed or 1
+    if simulate:
+        notes += [] if nodes else ["the nodes are those of the trace's header"]
+        planned = replay.submissions(workload.jobs, "replay", speed, queue)
+        outcome = replay.simulate(planned, _config(nodes, workload, sub_clusters))
+    else:
+        config = _config(nodes, workload, sub_clusters) if nodes or sub_clusters else None
+        outcome = _replay_live(workload, speed, queue, config, bool(sub_clusters))
+    if events:
+        report.write_events(events, outcome.events)
+    _print(outcome, len(workload.jobs), notes + outcome.remarks, as_json)
+    if outcome.verdict.faults:
+        raise typer.Exit(1)
+
+
+def _config(nodes: Path | None, trace: Trace | None, sub_clusters: int | None) -> Config:
+    from shoal.config.load import load_config
+    from shoal.config.model import Config
+    from shoal_sim.replay import deal
+    from shoal_sim.traces import read_nodes
+
+    if nodes and nodes.suffix.lower() in (".yaml", ".yml"):
+        config = load_config(nodes).config
+        if not config.nodes:
+            raise ShoalError(f"{nodes}: the file lists no node")
+    elif nodes:
+        config = Config(nodes=tuple(read_nodes(nodes)))
+    elif trace and trace.nodes:
+        config = Config(nodes=(trace.nodes,))
+    else:
+        raise ShoalError("the trace does not say what it ran on: give a node list with --nodes")
+    if sub_clusters:
+        return config.model_copy(update={"nodes": tuple(deal(config.nodes, sub_clusters))})
+    return config
+
+
+def _replay_live(
+    trace: Trace, speed: float | None, queue: str | None, config: Config | None, dealt: bool
+) -> Outcome:
+    import asyncio
+    import secrets
+    import sys
+
+    from shoal import Client
+    from shoal.quantities import describe_duration
+    from shoal_sim import live, replay
+
+    planned = replay.submissions(trace.jobs, f"replay-{secrets.token_hex(3)}", speed, queue)
+
+    async def run() -> Outcome:
+        async with Client() as client:
+            survey = await live.survey(client)
+            if config:
+                survey.require(replay.node_list(config.nodes), same_sub_clusters=dealt)
+            least = max(each.at + (each.run_for or 0) for each in planned)
+            if least > 60:
+                hint = "--speed, --limit or --at-once shortens it"
+                print(f"This takes {describe_duration(least)} or more; {hint}.", file=sys.stderr)
+            return await live.replay(client, planned, survey)
+
+    return asyncio.run(run())
+
+
+def _print(outcome: Outcome, jobs: int, notes: list[str], as_json: bool) -> None:
+    from shoal.quantities import describe_duration
+    from shoal_sim import report
+    from shoal_sim.tally import tally
+
+    verdict, queues = outcome.verdict, tally(outcome.events, outcome.end)
+    rejected = [event for event in outcome.events if event["type"] == "rejected"]
+    if as_json:
+        result = {
+            "jobs": jobs,
+            "seconds": outcome.seconds,
+            "allocations": verdict.allocations,
+            "requests": dict(sorted(verdict.requests.items())),
+            "queues": [asdict(queue) for queue in queues],
+            "rejected": rejected,
+            "notes": notes,
+            "ok": not verdict.faults,
+            "faults": [fault._asdict() for fault in verdict.faults],
+        }
+        print(json.dumps(result, indent=2))
+        return
+    states = ", ".join(f"{count:,} {state}" for state, count in verdict.requests.most_common())
+    print(f"Replayed {jobs:,} jobs in {describe_duration(outcome.seconds)}: {states}.")
+    report.print_queues(queues)
+    report.print_some([report.rejection(event) for event in rejected])
+    report.print_some([f"note: {note}" for note in notes])
+    if verdict.faults:
+        print(f"The checker found {len(verdict.faults):,} faults:")
+        report.print_some([f"  {fault.rule}: {fault.message}" for fault in verdict.faults])
+    else:
+        print(
+            f"The checker found no fault in {verdict.allocations:,} allocations: "
+            "no node over capacity, and every request accounted for."
+        )
