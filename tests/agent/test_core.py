@@ -12,7 +12,6 @@ TERMS = Terms(
     node="n1",
     cluster="c",
     partition=0,
-    rack="r",
     amounts={"cpu": 2000},
     lease=100,
     grace=5,
@@ -119,6 +118,11 @@ def test_nothing_is_said_about_a_twins_work(node):
     assert said(node) == []
 
 
+def test_capacity_may_change_under_running_tasks(node, task):
+    node.attach(replace(TERMS, amounts={"cpu": 5000}), 0, 20, now=1)
+    assert [type(i) for i in obey(node, grant(1, cpu=4000), launch(1, "x"))] == [Spawn]
+
+
 def test_new_terms_lengthen_the_lease_only_once_the_broker_has_them(node):
     node.attach(replace(TERMS, lease=500), 0, 10, now=1)
     assert node.deadline() == 100
@@ -132,8 +136,7 @@ def test_new_terms_lengthen_the_lease_only_once_the_broker_has_them(node):
     ("change", "start", "end", "ending", "reports"),
     [
         ({}, 12, 20, Ending.MISSED, ["stopped", "leave"]),
-        ({"partition": 1}, 0, 20, Ending.CHANGED, ["stopped", "leave"]),
-        ({"amounts": {"cpu": 1}}, 0, 20, Ending.CHANGED, ["stopped", "leave"]),
+        ({"partition": 1}, 0, 20, Ending.MOVED, ["stopped", "leave"]),
         ({}, 0, 3, Ending.REPLACED, []),
         ({"cluster": "d"}, 0, 20, Ending.REPLACED, []),
     ],

@@ -164,6 +164,7 @@ async def test_logs_come_in_bounded_chunks_from_any_offset(node):
     assert text(chunks) == whole
     assert max(len(b64decode(chunk.data)) for chunk in chunks) <= logs.CHUNK_BYTES
     assert text(await read_logs(node, "tail", index=0, offset=len(whole) - 7)) == "200000\n"
+    assert text(await read_logs(node, "part", offset=2, limit=4)) == "2\n3\n"
     assert await read_logs(node, "beyond", offset=10**30) == []
     assert await read_logs(node, "other run", run=2) == []
 

@@ -34,7 +34,7 @@ class Ending(StrEnum):
 
     LAPSED = "the node's lease ran out"
     LOST = "the scheduler declared the node lost"
-    CHANGED = "the node's sub-cluster, rack or resources changed"
+    MOVED = "the node moved to another sub-cluster"
     MISSED = "commands for the node were deleted before it read them"
     REPLACED = "the node now belongs to another cluster"
     SUPERSEDED = "another agent registered under the node's name"
@@ -54,7 +54,6 @@ class Terms:
     """Names the partition that commands come from."""
     partition: int
     """The sub-cluster's."""
-    rack: str
     amounts: dict[str, int]
     lease: float
     grace: float
@@ -162,8 +161,8 @@ class Node:
             self.end(Ending.REPLACED, now)
         elif self.position < log_start:
             self.end(Ending.MISSED, now)
-        elif (old.partition, old.rack, old.amounts) != (terms.partition, terms.rack, terms.amounts):
-            self.end(Ending.CHANGED, now)
+        elif old.partition != terms.partition:
+            self.end(Ending.MOVED, now)
         # Until a heartbeat is acknowledged, the scheduler may be counting by either terms.
         self._lease, self._grace = min(self._lease, terms.lease), min(self._grace, terms.grace)
 

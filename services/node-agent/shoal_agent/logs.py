@@ -20,7 +20,7 @@ def answer(folder: NodeFolder, node: str, query: ReadLogs) -> Iterator[list[LogC
     batch: list[LogChunk] = []
     size = 0
     for index, attempt, path in _logs_of(folder, query):
-        for offset, data in _pieces(path, max(query.offset, 0)):
+        for offset, data in _pieces(path, max(query.offset, 0), query.limit):
             text = b64encode(data).decode()
             batch.append(
                 LogChunk(
@@ -65,10 +65,10 @@ def _logs_of(folder: NodeFolder, query: ReadLogs) -> list[tuple[int, int, Path]]
     )
 
 
-def _pieces(path: Path, offset: int) -> Iterator[tuple[int, bytes]]:
+def _pieces(path: Path, offset: int, limit: int) -> Iterator[tuple[int, bytes]]:
     """Up to the size that the log has now, so that a talkative task cannot prolong an answer."""
     with suppress(OSError), path.open("rb") as file:
-        end = os.fstat(file.fileno()).st_size
+        end = min(os.fstat(file.fileno()).st_size, offset + limit)
         while offset < end and (
             data := os.pread(file.fileno(), min(CHUNK_BYTES, end - offset), offset)
         ):

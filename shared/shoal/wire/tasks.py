@@ -45,6 +45,8 @@ class ReadLogs(AboutRun):
     """Without it, every task of the run that ran on the node."""
     offset: int = 0
     """The byte of each log to start from."""
+    limit: int = 32 * 1024 * 1024
+    """The most bytes to send of each log. An asker that gets this many must ask for the rest."""
 
 
 ToNode = Grant | Revoke | Dismiss | Launch | ReadLogs
