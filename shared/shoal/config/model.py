@@ -16,6 +16,7 @@ from shoal.wire.nodes import DEFAULT_RACK, DEFAULT_SUB_CLUSTER
 CONFIG_VERSION = 1
 MAX_NODES = 200_000
 MAX_QUEUE_DEPTH = 32
+MAX_SUB_CLUSTER_NAME = 200
 
 ROOT = "root"
 DEFAULT_QUEUE = "root.default"
@@ -48,8 +49,8 @@ def _one_level(name: str) -> str:
 
 
 def _short(name: str) -> str:
-    if len(name) > 200:
-        raise ValueError("may have at most 200 characters, as allocation ids contain it")
+    if len(name) > MAX_SUB_CLUSTER_NAME:
+        raise ValueError(f"may have at most {MAX_SUB_CLUSTER_NAME} characters: ids contain it")
     return name
 
 

@@ -1,0 +1,88 @@
+"""A sub-cluster's public events, numbered in the order of its decisions."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from shoal.core import Outbox
+from shoal.quantities import to_resources
+from shoal.topics import Layout, Topic
+from shoal.wire.routing import AboutApp, Ended, allocation_id
+from shoal_scheduler.schedulable import Allocation, Request
+
+ALLOCATIONS_PER_EVENT = 250
+"""With the longest names allowed, an event stays under Kafka's default limit of 1 MB."""
+
+
+class Announcer:
+    def __init__(self, sub_cluster: str, layout: Layout, out: Outbox) -> None:
+        self.sub_cluster = sub_cluster
+        self.seq = 0
+        self.now = 0.0
+        self.out = out
+        self._layout = layout
+        # A run of decisions of one type is grouped by request. A change of type ends the run,
+        # so no event shows room being reused before the event that freed it.
+        self._type = ""
+        self._run: dict[tuple[Request, tuple[tuple[str, Any], ...]], list[Allocation]] = {}
+
+    def announce(self, type: str, allocation: Allocation, **fields: Any) -> None:
+        if type != self._type:
+            self.flush()
+            self._type = type
+        self._run.setdefault((allocation.request, tuple(fields.items())), []).append(allocation)
+
+    def flush(self) -> None:
+        run, self._run = self._run, {}
+        for (request, extra), allocations in run.items():
+            app, fields = request.app, dict(extra)
+            if self._type == "allocated":
+                fields |= {
+                    "queue": app.queue.name,
+                    "resources": to_resources(request.shape.amounts),
+                }
+            self.list_allocations(self._type, request, allocations, fields)
+            if self._type == "released":
+                self.tell_router(
+                    Ended(
+                        tenant=app.tenant,
+                        app=app.name,
+                        sub_cluster=self.sub_cluster,
+                        request_id=request.id,
+                        count=len(allocations),
+                    )
+                )
+
+    def list_allocations(
+        self, type: str, request: Request, allocations: Iterable[Allocation], fields: dict[str, Any]
+    ) -> None:
+        described = [self._describe(allocation) for allocation in allocations]
+        for start in range(0, len(described), ALLOCATIONS_PER_EVENT):
+            part = {"allocations": described[start : start + ALLOCATIONS_PER_EVENT]}
+            self.event(type, request.app.tenant, request.app.name, request.id, fields | part)
+
+    def event(
+        self, type: str, tenant: str, app: str, request_id: str | None, fields: dict[str, Any]
+    ) -> None:
+        self.flush()
+        self.seq += 1
+        head = {"type": type, "app": app, "request_id": request_id, "time": self.now}
+        self.out.allocation_event(
+            tenant, {**head, "sub_cluster": self.sub_cluster, "seq": self.seq, **fields}
+        )
+
+    def tell_router(self, message: AboutApp) -> None:
+        self.out.send(Topic.ROUTER_INBOX, self._layout.partition_of_app(message.app), message)
+
+    def id_of(self, allocation: Allocation) -> str:
+        return allocation_id(self.sub_cluster, allocation.number)
+
+    def _describe(self, allocation: Allocation) -> dict[str, object]:
+        node = allocation.node
+        fields: dict[str, object] = {
+            "id": self.id_of(allocation),
+            "node": node.name,
+            "rack": node.rack,
+        }
+        if allocation.gpus:
+            fields["gpus"] = allocation.gpus
+        return fields

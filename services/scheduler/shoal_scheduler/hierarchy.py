@@ -1,0 +1,83 @@
+"""The live queue tree: the declared queues, and those that exist while they have apps."""
+
+from dataclasses import replace
+from typing import Any
+
+from shoal.config.model import Config
+from shoal.config.tree import QueueSpec, QueueTree
+from shoal.quantities import Amounts
+from shoal_scheduler.queues import Queue
+from shoal_scheduler.shapes import Shapes
+
+_KEPT_WHILE_DRAINING = ("name", "weight", "policy", "max", "max_running_apps")
+
+
+class Hierarchy:
+    def __init__(
+        self, config: Config, shapes: Shapes, capacity: Amounts, kept: dict[str, Any]
+    ) -> None:
+        self.kept = kept
+        """The limits of each declared queue, which go on binding it once it is removed."""
+        self.changed_keys: dict[str, None] = {}
+        self._tree = QueueTree(config)
+        self._shapes = shapes
+        self._capacity = capacity
+        self.root = Queue(self._tree.root, None, shapes)
+        self.root.configure(self._tree.root, capacity)
+        self._by_key = {self.root.name: self.root}
+
+    def configure(self, config: Config) -> None:
+        self._tree = QueueTree(config)
+        for spec in self._tree:
+            settings = {name: getattr(spec, name) for name in _KEPT_WHILE_DRAINING}
+            if self.kept.get(key := spec.name.casefold()) != settings:
+                self.kept[key] = settings
+                self.changed_keys[key] = None
+            self.queue(spec.name)
+        for queue in self._by_key.values():
+            queue.spec = self._spec(queue.name)
+        for queue in list(self._by_key.values()):
+            self.prune(queue)
+        for key in [key for key in self.kept if key not in self._by_key]:
+            self._forget(key)
+        self.resize()
+
+    def resize(self) -> None:
+        """Call after the capacity has changed: percentages and dominant resources follow it."""
+        self._shapes.rescale(self._capacity)
+        for queue in self._by_key.values():
+            queue.configure(queue.spec, self._capacity)
+        for queue in self._by_key.values():
+            queue.changed()
+
+    def queue(self, name: str) -> Queue:
+        """The queue of this full name, which is made if need be."""
+        if queue := self._by_key.get(key := name.casefold()):
+            return queue
+        spec = self._spec(name)
+        parent = self.queue(spec.name.rpartition(".")[0])
+        queue = self._by_key[key] = parent.queues[key] = Queue(spec, parent, self._shapes)
+        queue.configure(spec, self._capacity)
+        return queue
+
+    def prune(self, queue: Queue) -> None:
+        """Remove it, and so on upwards, if it is empty and not declared."""
+        while queue.parent and not (queue.spec.declared or queue.apps or queue.queues):
+            key = queue.name.casefold()
+            self._by_key.pop(key, None)
+            queue.parent.queues.pop(key, None)
+            self._forget(key)
+            queue = queue.parent
+
+    def state_of(self, queue: Queue) -> str:
+        if queue.spec.declared:
+            return "declared"
+        return "draining" if queue.name.casefold() in self.kept else "dynamic"
+
+    def _forget(self, key: str) -> None:
+        if self.kept.pop(key, None):
+            self.changed_keys[key] = None
+
+    def _spec(self, name: str) -> QueueSpec:
+        spec = self._tree.resolve(name)
+        return spec if spec.declared else replace(spec, **self.kept.get(name.casefold(), {}))

@@ -1,0 +1,285 @@
+"""Preemption: who has been short of its share for too long, and what is done about it.
+
+Room is cleared in three moves. A review holds it for the request and warns those in the way. At
+the deadline they are stopped, unless they need no longer be. Once they are gone, the hold becomes
+an allocation.
+"""
+
+from collections.abc import Iterator
+from heapq import heappop, heappush
+
+from shoal.config.model import Preemption
+from shoal.quantities import Amounts
+from shoal_scheduler.books import Books, is_being_preempted
+from shoal_scheduler.queues import Queue
+from shoal_scheduler.ranking import Standing, guaranteed
+from shoal_scheduler.schedulable import Allocation, App, Hold, Request, Schedulable, turn
+from shoal_scheduler.shapes import Shape
+from shoal_scheduler.shares import Shares, active_shares, fair_shares
+from shoal_scheduler.victims import Search, is_in_the_way, keeps_its_share
+
+REVIEW_EVERY = 1.0
+"""A review divides all shares, so a busy sub-cluster has at most one in so many seconds."""
+WORK_PER_REVIEW = 500_000
+"""Candidates looked at, after which the remaining claimants go first in the next review."""
+
+MINIMUM, FAIR = "minimum", "fair share"
+
+
+class Preemptor:
+    def __init__(self, books: Books) -> None:
+        self._books = books
+        self._short_since: dict[tuple[Schedulable, str], float] = {}
+        """Not journalled: a takeover only makes a queue wait out its time-out again."""
+        self._passed_over: set[Schedulable] = set()
+        self._active: Shares | None = None
+        self._reviewed = float("-inf")
+        self._next_review: float | None = None
+
+    def deadline(self) -> float | None:
+        ends = (a.ending.deadline for a in self._books.warned.values() if a.ending)
+        return min((t for t in (self._next_review, *ends) if t is not None), default=None)
+
+    def due_at(self, member: Schedulable) -> float | None:
+        """When it may start to preempt, if it is short of a share that it may take back."""
+        times = (
+            since + after
+            for claim, after in _timeouts(member)
+            if (since := self._short_since.get((member, claim))) is not None
+        )
+        return min(times, default=None)
+
+    # Serving holds and warnings
+
+    def settle(self) -> None:
+        """Stop those whose time is up, serve the holds that are clear, and spare the needless."""
+        books = self._books
+        if not (books.holds or books.warned):
+            return
+        self._drop_hopeless_holds()
+        self._serve_holds()
+        self._spare_the_needless()
+        due = [
+            (allocation, allocation.ending.reason)
+            for allocation in self._warned()
+            if allocation.ending and (allocation.ending.deadline or 0) <= books.now
+        ]
+        if any(reason == "preempted" for _, reason in due):
+            self._spare_those_within_their_share()
+        for allocation, reason in due:
+            if allocation.ending:
+                books.stop(allocation, reason)
+        if due:
+            self._serve_holds()
+
+    def _warned(self) -> list[Allocation]:
+        return [self._books.warned[number] for number in sorted(self._books.warned)]
+
+    def _spare_the_needless(self) -> None:
+        for allocation in self._warned():
+            drained = allocation.ending and allocation.ending.reason == "drained"
+            if not drained and not is_in_the_way(allocation):
+                self._books.reprieve(allocation)
+
+    def _spare_those_within_their_share(self) -> None:
+        """Shares and usage may have moved during the grace period."""
+        settings = self._books.config.preemption
+        between_apps = bool(settings and settings.between_apps)
+        fair_shares(self._books, of_apps=between_apps)
+        for allocation in self._warned():
+            if is_being_preempted(allocation):
+                app, shape = allocation.request.app, allocation.request.shape
+                may_go = keeps_its_share(app.queue, shape) or (
+                    between_apps and any(app.queue.held.values()) and keeps_its_share(app, shape)
+                )
+                if not (settings and app.preemptable and may_go):
+                    self._books.reprieve(allocation)
+        self._drop_hopeless_holds()
+        self._spare_the_needless()
+
+    def _drop_hopeless_holds(self) -> None:
+        for hold in reversed(list(self._books.holds.values())):
+            names = hold.request.shape.amounts
+            if (
+                not hold.node.open
+                or any(hold.node.future_room(name) < 0 for name in names)
+                or any(queue.future_headroom(name) < 0 for queue, name in _limits(hold))
+            ):
+                self._books.drop_hold(hold)
+
+    def _serve_holds(self) -> None:
+        # A node serves its holds in order, so that small ones cannot keep a large one waiting.
+        blocked = set()
+        for hold in list(self._books.holds.values()):
+            node, amounts = hold.node, hold.request.shape.amounts
+            if node in blocked or any(node.room[n] + node.held[n] < a for n, a in amounts.items()):
+                blocked.add(node)
+            elif all(q.usage.get(n, 0) + amounts[n] <= q.max_share[n] for q, n in _limits(hold)):
+                self._books.drop_hold(hold)
+                self._books.allocate(hold.request, node)
+
+    # Reviews
+
+    def review(self, *, changed: bool) -> None:
+        books, settings = self._books, self._books.config.preemption
+        if settings is None or not books.root.running_apps:
+            self._short_since, self._next_review = {}, None
+            return
+        if changed:
+            self._review_by(self._reviewed + REVIEW_EVERY)
+        if self._next_review is None or books.now < self._next_review:
+            return
+        self._reviewed, self._next_review, self._active = books.now, None, None
+        fair_shares(books, of_apps=settings.between_apps)
+        if overdue := self._watch(settings):
+            self._reclaim(overdue, settings)
+            self._watch(settings)
+
+    def _review_by(self, time: float) -> None:
+        self._next_review = time if self._next_review is None else min(self._next_review, time)
+
+    def _watch(self, settings: Preemption) -> dict[Schedulable, list[str]]:
+        """Note who is short of what, and return the claims whose time-out has run."""
+        now, possible = self._books.now, self._books.nodes.possible()
+        before, self._short_since = self._short_since, {}
+        overdue: dict[Schedulable, list[str]] = {}
+        for member, shapes in self._claimants(settings):
+            for claim, after in _timeouts(member):
+                if any(s.bit & possible and self._is_owed(member, claim, s) for s in shapes):
+                    since = self._short_since[member, claim] = before.get((member, claim), now)
+                    if since + after <= now:
+                        overdue.setdefault(member, []).append(claim)
+                    else:
+                        self._review_by(since + after)
+        return overdue
+
+    def _claimants(self, settings: Preemption) -> Iterator[tuple[Schedulable, list[Shape]]]:
+        for queue in self._books.root.subtree():
+            if queue.waiting:
+                yield queue, list(queue.waiting)
+                if settings.between_apps and len(queue.apps) > 1:
+                    yield from ((app, list(app.lines)) for app in queue.apps if app.wanted)
+
+    def _is_owed(self, member: Schedulable, claim: str, shape: Shape) -> bool:
+        """Whether one more of this shape leaves it within what it may take back."""
+        if member.parent is None:
+            return False
+        if claim == MINIMUM:
+            names = guaranteed(member.parent.policy, shape.kind, member.min_share)
+            goal = {n: min(member.min_share[n], member.fair_share.get(n, 0)) for n in names}
+        else:
+            share = self._part_to_restore(member)
+            goal = {name: share.get(name, 0) for name in shape.amounts}
+        usage = member.future_usage()
+        return bool(goal) and all(usage.get(n, 0) + shape.amounts[n] <= goal[n] for n in goal)
+
+    def _part_to_restore(self, member: Schedulable) -> Amounts:
+        threshold = _leaf(member).spec.threshold
+        if threshold == 1:
+            return member.fair_share
+        # A threshold is a part of what one is entitled to, not of the little that one asks for.
+        self._active = self._active or active_shares(self._books)
+        entitled = self._active.get(member, {})
+        return {
+            name: min(share, round(threshold * max(share, entitled.get(name, 0))))
+            for name, share in member.fair_share.items()
+        }
+
+    def _reclaim(self, overdue: dict[Schedulable, list[str]], settings: Preemption) -> None:
+        books, work = self._books, 0
+        candidates = self._candidates(settings)
+        order = sorted(
+            overdue,
+            key=lambda m: (m not in self._passed_over, MINIMUM not in overdue[m], self.due_at(m)),
+        )
+        self._passed_over = set()
+        for member in order:
+            searches: dict[Shape, Search] = {}
+            given_up: set[Shape] = set()
+            for request in _turns(member, given_up):
+                shape = request.shape
+                if not any(self._is_owed(member, claim, shape) for claim in overdue[member]):
+                    given_up.add(shape)
+                    continue
+                if work > WORK_PER_REVIEW:
+                    self._passed_over.add(member)
+                    self._review_by(books.now + REVIEW_EVERY)
+                    break
+                if shape not in searches:
+                    searches[shape] = Search(books, member, request, candidates)
+                search = searches[shape]
+                victims = search.make_room(request)
+                work, search.work = work + search.work, 0
+                if victims is None:
+                    given_up.add(shape)
+                for victim in victims or ():
+                    books.warn(victim, "preempted", books.now + settings.grace)
+
+    def _candidates(self, settings: Preemption) -> list[Allocation]:
+        """What runs in the queues and apps that are above their share, youngest first."""
+        now = self._books.now
+        candidates: list[Allocation] = []
+        for queue in self._books.root.subtree():
+            above = _is_above_share(queue)
+            if not queue.preemptable or not (above or settings.between_apps):
+                continue
+            for app in queue.apps:
+                if above or _is_above_share(app):
+                    for request in app.requests.values():
+                        candidates += request.allocations.values()
+        mature = [a for a in candidates if a.started + settings.min_run_time <= now]
+        if young := [a.started for a in candidates if a.started + settings.min_run_time > now]:
+            self._review_by(max(min(young) + settings.min_run_time, now + REVIEW_EVERY))
+        return sorted(mature, key=lambda allocation: -allocation.number)
+
+
+def _leaf(member: Schedulable) -> Queue:
+    leaf = member.queue if isinstance(member, App) else member
+    assert isinstance(leaf, Queue)
+    return leaf
+
+
+def _timeouts(member: Schedulable) -> list[tuple[str, float]]:
+    spec = _leaf(member).spec
+    claims = ((MINIMUM, spec.min_share_after), (FAIR, spec.fair_share_after))
+    return [(claim, after) for claim, after in claims if after is not None]
+
+
+def _is_above_share(member: Schedulable) -> bool:
+    return any(n > member.fair_share.get(name, 0) for name, n in member.future_usage().items())
+
+
+def _turns(member: Schedulable, given_up: set[Shape]) -> Iterator[Request]:
+    """Its requests that lack a hold, in the order in which its leaf would serve them.
+
+    Before asking for the next, the caller holds room for the last or gives its shape up.
+    """
+    leaf = _leaf(member)
+    apps = [member] if isinstance(member, App) else [app for app in leaf.apps if app.wanted]
+    lines = {
+        app: sorted((r for line in app.lines.values() for r in line), key=turn, reverse=True)
+        for app in apps
+    }
+    heap: list[tuple[int, Standing, int, App]] = []
+
+    def enqueue(app: App) -> None:
+        line = lines[app]
+        while line and (line[-1].shape in given_up or len(line[-1].holds) == line[-1].waiting):
+            line.pop()
+        if line:
+            standing = leaf.standing_of(app, line[-1].shape.kind, app.future_usage())
+            heappush(heap, (-line[-1].priority, standing, app.number, app))
+
+    for app in apps:
+        enqueue(app)
+    while heap:
+        app = heappop(heap)[-1]
+        if lines[app][-1].shape not in given_up:
+            yield lines[app][-1]
+        enqueue(app)
+
+
+def _limits(hold: Hold) -> list[tuple[Queue, str]]:
+    amounts = hold.request.shape.amounts
+    queues = hold.request.app.queue.ancestry()
+    return [(queue, name) for queue in queues for name in queue.max_share if name in amounts]

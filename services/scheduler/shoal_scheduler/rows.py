@@ -1,0 +1,185 @@
+"""The scheduler's stored format: its books as rows, and back.
+
+A later release may add fields, and must read rows that lack them.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from shoal.core import Tables, row_key
+from shoal.errors import NewerFormatError
+from shoal_scheduler.books import Books, Touched
+from shoal_scheduler.metering import Meter
+from shoal_scheduler.nodes import Node
+from shoal_scheduler.schedulable import Allocation, App, Ending, Hold, Request
+from shoal_scheduler.shapes import add
+
+ROWS_VERSION = 1
+
+T = TypeVar("T")
+
+
+def _node(node: Node) -> dict[str, Any]:
+    fields = ("rack", "labels", "capacity", "incarnation", "patience", "lost_at", "slot")
+    return {name: getattr(node, name) for name in fields}
+
+
+def _app(app: App) -> dict[str, Any]:
+    return {
+        "tenant": app.tenant,
+        "name": app.name,
+        "queue": app.queue.name.casefold(),
+        "user": app.user,
+        "started": app.start_time,
+        "admitted": app.admitted,
+    }
+
+
+def _request(request: Request) -> dict[str, Any]:
+    return {
+        "app": request.app.number,
+        "id": request.id,
+        "amounts": request.shape.amounts,
+        "needs_agent": request.shape.needs_agent,
+        "user": request.user,
+        "priority": request.priority,
+        "duration": request.duration,
+        "waiting": request.waiting,
+    }
+
+
+def _allocation(allocation: Allocation) -> list[Any]:
+    """A list, as there are many: what few of them have comes last, in an object."""
+    row: list[Any] = [allocation.request.number, allocation.node.name, allocation.started]
+    if allocation.gpus or allocation.ending:
+        ending = allocation.ending
+        row.append({"gpus": list(allocation.gpus), "ending": list(ending) if ending else None})
+    return row
+
+
+def _hold(hold: Hold) -> dict[str, Any]:
+    return {"request": hold.request.number, "node": hold.node.name}
+
+
+def _meters(meters: Iterable[Meter]) -> dict[str, Any]:
+    return {
+        row_key(meter.tenant, meter.queue, meter.user or ""): {
+            "time": meter.time,
+            "total": dict(meter.total),
+        }
+        for meter in meters
+    }
+
+
+def counters(books: Books) -> dict[str, Any]:
+    return {
+        "version": ROWS_VERSION,
+        "seq": books.announcer.seq,
+        "last_allocation": books.last_allocation,
+        "last_number": books.last_number,
+        "seen": {str(partition): number for partition, number in books.seen.items()},
+    }
+
+
+def _table(things: Mapping[Any, T | None], row: Callable[[T], object]) -> dict[str, Any]:
+    return {str(key): None if thing is None else row(thing) for key, thing in things.items()}
+
+
+def _tables(books: Books, touched: Touched, queues: Iterable[str]) -> Tables:
+    tables = {
+        "nodes": _table(touched.nodes, _node),
+        "apps": _table(touched.apps, _app),
+        "requests": _table(touched.requests, _request),
+        "allocations": _table(touched.allocations, _allocation),
+        "holds": _table(touched.holds, _hold),
+        "meters": _meters(touched.meters),
+        "queues": {key: books.hierarchy.kept.get(key) for key in queues},
+    }
+    return {name: rows for name, rows in tables.items() if rows}
+
+
+def take_changes(books: Books) -> Tables:
+    """The rows that have changed since this was last called, the counters aside."""
+    changes = _tables(books, books.touched, books.hierarchy.changed_keys)
+    books.touched, books.hierarchy.changed_keys = Touched(), {}
+    return changes
+
+
+def dump(books: Books) -> Tables:
+    apps = [app for namesakes in books.apps.values() for app in namesakes]
+    everything = Touched(
+        nodes=dict(books.nodes.by_name),
+        apps={app.number: app for app in apps},
+        requests={request.number: request for app in apps for request in app.requests.values()},
+        allocations=dict(books.allocations),
+        holds=dict(books.holds),
+        meters={meter: None for meter in books.meters.all.values() if meter.time is not None},
+    )
+    return _tables(books, everything, books.hierarchy.kept) | {
+        "meta": {"counters": counters(books)}
+    }
+
+
+def check_version(state: Tables) -> None:
+    version = state.get("meta", {}).get("counters", {}).get("version", ROWS_VERSION)
+    if version > ROWS_VERSION:
+        raise NewerFormatError("the scheduler's journal", version, ROWS_VERSION)
+
+
+def restore(books: Books, state: Tables) -> None:
+    """Fill empty books."""
+
+    def numbered(table: str) -> list[tuple[int, Any]]:
+        return sorted((int(key), row) for key, row in state.get(table, {}).items())
+
+    if meta := state.get("meta", {}).get("counters"):
+        books.announcer.seq = meta["seq"]
+        books.last_allocation, books.last_number = meta["last_allocation"], meta["last_number"]
+        books.seen = {int(partition): number for partition, number in meta["seen"].items()}
+    books.hierarchy.kept.update(state.get("queues", {}))
+    for name, row in sorted(state.get("nodes", {}).items(), key=lambda item: item[1]["slot"]):
+        books.nodes.insert(Node(name=name, **row))
+    for key, row in sorted(state.get("meters", {}).items()):
+        tenant, queue, user = key.split("\t")
+        meter = books.meters.get(tenant, queue, user or None)
+        meter.time, meter.total = row["time"], dict(row["total"])
+        books.meters.unreported[meter] = None
+
+    apps: dict[int, App] = {}
+    # Those that were let in come first, so that the others find the limits as they were.
+    for number, row in sorted(numbered("apps"), key=lambda item: not item[1]["admitted"]):
+        leaf = books.hierarchy.queue(row["queue"])
+        apps[number] = App(row["tenant"], row["name"], leaf, row["user"], number, row["started"])
+        books.enter_app(apps[number], admitted=row["admitted"])
+    requests: dict[int, Request] = {}
+    for number, row in numbered("requests"):
+        app = apps[row["app"]]
+        shape = books.shapes.get(row["amounts"], row["needs_agent"])
+        request = requests[number] = app.requests[row["id"]] = Request(
+            number=number,
+            id=row["id"],
+            app=app,
+            shape=shape,
+            user=row["user"],
+            priority=row["priority"],
+            duration=row["duration"],
+            meter=books.meters.get(app.tenant, app.queue.name, row["user"]),
+        )
+        app.set_waiting(request, row["waiting"])
+    nodes = books.nodes.by_name
+    for number, (request_number, node, started, *rest) in numbered("allocations"):
+        request, rare = requests[request_number], rest[0] if rest else {}
+        allocation = Allocation(number, request, nodes[node], started, tuple(rare.get("gpus", ())))
+        books.enter_allocation(allocation)
+        add(request.meter.holding, request.shape.amounts)
+        if rare.get("ending"):
+            books.set_ending(allocation, Ending(*rare["ending"]))
+    for number, row in numbered("holds"):
+        books.enter_hold(Hold(number, requests[row["request"]], nodes[row["node"]]))
+    for app in apps.values():
+        app.changed()
+    # A configuration that changed meanwhile may have let more apps in.
+    stored = state.get("apps", {})
+    books.touched = Touched(
+        apps={n: app for n, app in apps.items() if app.admitted != stored[str(n)]["admitted"]}
+    )

@@ -1,0 +1,210 @@
+"""What queues and apps have in common, and what an app is made of."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_left, insort
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from shoal.quantities import Amounts
+from shoal_scheduler.nodes import Node
+from shoal_scheduler.shapes import Shape, add, nonzero
+
+if TYPE_CHECKING:
+    from shoal_scheduler.metering import Meter
+    from shoal_scheduler.queues import Queue
+
+NOTHING: Amounts = {}
+"""Shared by all that have none of something, to save memory. Never changed."""
+
+
+class Schedulable(ABC):
+    """A queue or an app: something that competes with its siblings for allocations."""
+
+    __slots__ = ("asked", "fair_share", "held", "leaving", "name", "parent", "usage", "wanted")
+
+    weight: float = 1
+    min_share: Amounts = NOTHING
+    max_share: Amounts = NOTHING
+    """A resource left out is unlimited."""
+    start_time: float = 0
+    number: int = 0
+    """The order of arrival, which breaks ties."""
+
+    def __init__(self, name: str, parent: "Queue | None") -> None:
+        self.name = name
+        self.parent = parent
+        self.usage: Amounts = {}
+        self.held: Amounts = {}
+        """Room that preemption is clearing for it."""
+        self.leaving: Amounts = {}
+        """The part of `usage` that is warned or stopping."""
+        self.fair_share = NOTHING
+        """As of the last division: see `shares`."""
+        self.asked = 0
+        """The shapes that wait at or below it."""
+        self.wanted = 0
+        """Those of them that its own limits let it take now."""
+
+    @property
+    @abstractmethod
+    def demand(self) -> Amounts:
+        """What it holds and what it waits for."""
+
+    @property
+    @abstractmethod
+    def priority(self) -> int:
+        """The highest among what waits."""
+
+    @property
+    @abstractmethod
+    def preemptable(self) -> bool: ...
+
+    @abstractmethod
+    def allowed(self) -> int:
+        """The shapes that its own limits let it take now."""
+
+    @abstractmethod
+    def assign(self, fitting: int) -> "Request":
+        """Whose turn it is, among requests of these shapes. One of them must be `wanted`."""
+
+    def lineage(self) -> Iterator["Schedulable"]:
+        member: Schedulable | None = self
+        while member:
+            yield member
+            member = member.parent
+
+    def future_usage(self) -> Amounts:
+        """Its usage once every hold is served and all that is leaving has left."""
+        usage = dict(self.usage)
+        add(usage, self.held)
+        add(usage, self.leaving, -1)
+        return usage
+
+    def charge(self, amounts: Amounts, sign: int) -> None:
+        """Change the usage of it and its ancestors. Call `changed` afterwards."""
+        member: Schedulable | None = self
+        while member:
+            add(member.usage, amounts, sign)
+            member = member.parent
+
+    def changed(self) -> None:
+        """Bring the masks and orders above it up to date."""
+        member = self
+        while True:
+            before = member.wanted
+            member.wanted = member.asked and member.asked & member.allowed()
+            if member.parent is None:
+                return
+            if before or member.wanted:
+                member.parent.child_changed(member, before)
+            member = member.parent
+
+
+class App(Schedulable):
+    """An app's requests in one leaf. It lasts while any of them waits or runs."""
+
+    __slots__ = ("admitted", "lines", "number", "queue", "requests", "start_time", "tenant", "user")
+
+    def __init__(
+        self, tenant: str, name: str, queue: "Queue", user: str | None, number: int, now: float
+    ) -> None:
+        super().__init__(name, queue)
+        self.tenant = tenant
+        self.queue = queue
+        self.user = user
+        self.number = number
+        self.start_time = now
+        self.admitted = False
+        """Whether the limits on running apps have let it in."""
+        self.requests: dict[str, Request] = {}
+        self.lines: dict[Shape, list[Request]] = {}
+        """The waiting requests of each shape, in their turn."""
+
+    @property
+    def demand(self) -> Amounts:
+        demand = dict(self.usage)
+        for shape, count in self.waiting().items():
+            add(demand, shape.amounts, count)
+        return nonzero(demand)
+
+    @property
+    def priority(self) -> int:
+        return max((line[0].priority for line in self.lines.values()), default=0)
+
+    @property
+    def preemptable(self) -> bool:
+        return self.queue.preemptable
+
+    def waiting(self) -> dict[Shape, int]:
+        return {shape: sum(r.waiting for r in line) for shape, line in self.lines.items()}
+
+    def allowed(self) -> int:
+        return self.asked if self.admitted else 0
+
+    def assign(self, fitting: int) -> "Request":
+        return min((line[0] for shape, line in self.lines.items() if shape.bit & fitting), key=turn)
+
+    def set_waiting(self, request: "Request", count: int) -> None:
+        """Call `changed` afterwards."""
+        shape = request.shape
+        if count and not request.waiting:
+            insort(self.lines.setdefault(shape, []), request, key=turn)
+            self.asked |= shape.bit
+            shape.waiters += 1
+        elif request.waiting and not count:
+            line = self.lines[shape]
+            del line[bisect_left(line, turn(request), key=turn)]
+            shape.waiters -= 1
+            if not line:
+                del self.lines[shape]
+                self.asked ^= shape.bit
+        if self.admitted:
+            self.queue.count_waiting(shape, count - request.waiting)
+        request.waiting = count
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Request:
+    number: int
+    id: str
+    app: App
+    shape: Shape
+    user: str | None
+    priority: int
+    duration: float | None
+    meter: "Meter"
+    waiting: int = 0
+    allocations: "dict[int, Allocation]" = field(default_factory=dict)
+    holds: "list[Hold]" = field(default_factory=list)
+    """Never more than `waiting`."""
+
+
+def turn(request: Request) -> tuple[int, int]:
+    return -request.priority, request.number
+
+
+class Ending(NamedTuple):
+    reason: str
+    deadline: float | None
+    """When a warned allocation is to be stopped. None once its agent has been told to."""
+
+
+@dataclass(slots=True, eq=False)
+class Allocation:
+    number: int
+    """Higher is younger."""
+    request: Request
+    node: Node
+    started: float
+    gpus: tuple[int, ...]
+    ending: Ending | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Hold:
+    """Room on a node, and under the limits of queues, that only this request may take."""
+
+    number: int
+    request: Request
+    node: Node

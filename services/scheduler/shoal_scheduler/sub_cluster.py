@@ -1,0 +1,220 @@
+"""One sub-cluster: what each message does to its books, and what then follows from them."""
+
+from shoal.control import Control
+from shoal.core import Outbox, Tables
+from shoal.quantities import Amounts, describe, describe_amount
+from shoal.topics import Layout, Topic
+from shoal.wire import routing
+from shoal.wire.nodes import Heartbeat, Leave, Probe, Stopped
+from shoal_scheduler import rows
+from shoal_scheduler.announcer import Announcer
+from shoal_scheduler.books import Books
+from shoal_scheduler.membership import Membership
+from shoal_scheduler.preemption import Preemptor
+from shoal_scheduler.queues import Queue
+from shoal_scheduler.schedulable import Allocation, App, Request
+from shoal_scheduler.shapes import add
+from shoal_scheduler.why import explain
+
+ALLOCATIONS_PER_STEP = 10_000
+"""Keeps a transaction small, and a step well inside the group's session time-out."""
+
+
+class SubCluster:
+    def __init__(
+        self,
+        layout: Layout,
+        partition: int,
+        out: Outbox,
+        control: Control,
+        state: Tables,
+        now: float,
+    ) -> None:
+        self.name = control.claims[partition]
+        self._layout = layout
+        self._announcer = Announcer(self.name, layout, out)
+        self.books = Books(control.config, self._announcer)
+        self.set_time(now)
+        rows.restore(self.books, state)
+        self._membership = Membership(self.books, partition)
+        self._preemptor = Preemptor(self.books)
+        self._control: Control | None = None
+        self._controlled = False
+        self._agent_shapes = routing.AgentShapes(sub_cluster=self.name, shapes=[])
+        self._membership.changed = True
+        self._questions: list[routing.Explain] = []
+        self.follow(control)
+
+    def set_time(self, now: float) -> None:
+        self.books.now = self._announcer.now = now
+
+    def follow(self, control: Control) -> None:
+        before, self._control, self._controlled = self._control, control, True
+        self._announcer.flush()
+        if before is None or before.config is not control.config:
+            self.books.configure(control.config)
+            self._membership.follow_config()
+        self._membership.follow_drains(control.drains)
+
+    def from_router(self, message: routing.ToScheduler) -> None:
+        books = self.books
+        apps = books.apps.get((message.tenant, message.app), [])
+        match message:
+            case routing.Add():
+                books.seen[self._layout.partition_of_app(message.app)] = message.number
+                books.add(message)
+            case routing.EndAllocations():
+                self._release(message)
+            case routing.TakeBack():
+                request = books.request(message.tenant, message.app, message.request_id)
+                self._give_back(message, request, message.count)
+            case routing.EndRequest():
+                if request := books.request(message.tenant, message.app, message.request_id):
+                    running = list(request.allocations.values())
+                    if request.waiting:
+                        self._give_back(message, request, request.waiting)
+                    for allocation in running:
+                        books.stop(allocation, message.reason)
+            case routing.ListAllocations():
+                self._list_allocations(message, apps)
+            case routing.Explain():
+                self._questions.append(message)
+            case routing.MoveApp():
+                self._move(message, apps)
+
+    def from_node(self, message: Heartbeat | Stopped | Leave | Probe) -> None:
+        if isinstance(message, Heartbeat):
+            self._membership.heartbeat(message)
+        elif not isinstance(message, Stopped):
+            self._membership.farewell(message)
+        elif node := self._membership.live_node(message):
+            for name in message.allocations:
+                allocation = self._allocation(name)
+                if allocation and allocation.node is node:
+                    self.books.finish(allocation, "released")
+
+    def advance(self) -> float | None:
+        """Make every decision that is due, and return when the next is."""
+        books = self.books
+        while books.expiries and books.expiries[0][0] <= books.now:
+            books.stop(books.allocations[books.expiries.pop(0)[1]], "expired")
+        self._membership.ring_alarms()
+        if self._membership.changed:
+            self._membership.changed = False
+            self._resize()
+        self._preemptor.settle()
+        holds = len(books.holds)
+        done = self._allocate()
+        if done:
+            self._preemptor.review(changed=bool(books.touched) or self._controlled)
+            self._controlled = False
+        for question in self._questions:
+            apps = books.apps.get((question.tenant, question.app), [])
+            self._answer("waiting", question, explain(books, self._preemptor, apps))
+        self._questions.clear()
+        self._announcer.flush()
+        for usage in books.meters.report(self.name, books.now):
+            self._announcer.out.send(Topic.USAGE, 0, usage)
+        deadlines = (
+            None if done and holds == len(books.holds) else books.now,
+            books.expiries[0][0] if books.expiries else None,
+            self._membership.deadline(),
+            self._preemptor.deadline(),
+            books.meters.deadline(),
+        )
+        return min((max(t, books.now) for t in deadlines if t is not None), default=None)
+
+    def _allocate(self) -> bool:
+        """Serve whoever's turn it is until nothing fits. False if there is more to do."""
+        books, root, nodes = self.books, self.books.root, self.books.nodes
+        for _ in range(ALLOCATIONS_PER_STEP):
+            fitting = root.wanted and root.wanted & nodes.fitting()
+            if not fitting:
+                return True
+            request = root.assign(fitting)
+            if request.holds:
+                books.drop_hold(request.holds[-1])
+            books.allocate(request, nodes.first_fit(request.shape.bit))
+        return False
+
+    def _resize(self) -> None:
+        self.books.hierarchy.resize()
+        if (shapes := self._membership.agent_shapes()) != self._agent_shapes:
+            self._agent_shapes = shapes
+            for partition in range(self._layout.app_partitions):
+                self._announcer.out.send(Topic.ROUTER_INBOX, partition, shapes)
+
+    def _allocation(self, name: str) -> Allocation | None:
+        number = name.rpartition("-")[2]
+        if not (number.isdecimal() and len(number) < 20):
+            return None
+        allocation = self.books.allocations.get(int(number))
+        return allocation if allocation and self._announcer.id_of(allocation) == name else None
+
+    def _release(self, message: routing.EndAllocations) -> None:
+        owner = (message.tenant, message.app)
+        named = [a for name in dict.fromkeys(message.allocations) if (a := self._allocation(name))]
+        foreign = [a for a in named if (a.request.app.tenant, a.request.app.name) != owner]
+        if foreign:
+            cause = f"allocations: {self._announcer.id_of(foreign[0])} belongs to another app"
+            return self._answer("rejected", message, {"reason": "forbidden", "message": cause})
+        for allocation in named:
+            self.books.stop(allocation, "released")
+        return None
+
+    def _give_back(
+        self, message: routing.TakeBack | routing.EndRequest, request: Request | None, most: int
+    ) -> None:
+        count = min(most, request.waiting) if request else 0
+        if request and count:
+            self.books.set_waiting(request, request.waiting - count)
+        self._announcer.tell_router(
+            routing.Returned(
+                tenant=message.tenant,
+                app=message.app,
+                sub_cluster=self.name,
+                request_id=message.request_id,
+                count=count,
+                asked=isinstance(message, routing.TakeBack),
+            )
+        )
+
+    def _list_allocations(self, message: routing.ListAllocations, apps: list[App]) -> None:
+        for app in apps:
+            for request in app.requests.values():
+                allocations = request.allocations.values()
+                self._announcer.list_allocations("holding", request, allocations, {"last": False})
+        self._answer("holding", message, {"allocations": [], "last": True})
+
+    def _move(self, message: routing.MoveApp, apps: list[App]) -> None:
+        target = self.books.hierarchy.queue(message.queue)
+        moving = [app for app in apps if app.queue is not target]
+        refusal = None if message.force else _broken_limit(self.books, moving, target)
+        for app in () if refusal else moving:
+            self.books.move(app, target)
+        self.books.hierarchy.prune(target)
+        self._announcer.tell_router(
+            routing.MoveAnswer(
+                tenant=message.tenant, app=message.app, sub_cluster=self.name, refusal=refusal
+            )
+        )
+
+    def _answer(self, type: str, message: routing.AboutApp, fields: dict[str, object]) -> None:
+        self._announcer.event(type, message.tenant, message.app, None, fields)
+
+
+def _broken_limit(books: Books, apps: list[App], target: Queue) -> str | None:
+    for queue in target.ancestry():
+        newcomers = [app for app in apps if queue not in app.lineage()]
+        usage: Amounts = {}
+        for app in newcomers:
+            add(usage, app.usage)
+        for name, room in queue.headroom().items():
+            if usage.get(name, 0) > max(room, 0):
+                return (
+                    f"the app holds {describe({name: usage[name]})}, and {queue.name} has "
+                    f"{describe_amount(name, max(room, 0))} left under its maximum"
+                )
+        if any(app.admitted for app in newcomers) and books.admission.is_shut(queue):
+            return f"{queue.name} is at its limit of {queue.spec.max_running_apps} running apps"
+    return None

@@ -1,0 +1,114 @@
+"""What a scheduler shows of itself in Redis."""
+
+from collections import Counter
+
+from shoal.quantities import Amounts
+from shoal.wire.summaries import LOAD, NODES, QUEUES, Load, NodeSummary, QueueSummary, Room
+from shoal_scheduler.books import Books
+from shoal_scheduler.nodes import Node
+from shoal_scheduler.queues import Queue
+from shoal_scheduler.shapes import add, nonzero
+from shoal_scheduler.shares import fair_shares, steady_shares
+
+MAX_ROOMS = 512
+
+
+def summarise(books: Books, config_version: int) -> dict[str, object]:
+    return {
+        LOAD: _load(books, config_version),
+        QUEUES: _queues(books),
+        NODES: [_node(node) for node in books.nodes],
+    }
+
+
+def _load(books: Books, config_version: int) -> Load:
+    counts = Counter(
+        (tuple([item for item in node.room.items() if item[1] > 0]), node.agent)
+        for node in books.nodes
+        if node.open
+    )
+    rooms = [Room(amounts=dict(size), count=n, agent=agent) for (size, agent), n in counts.items()]
+    free: Amounts = {}
+    for room in rooms:
+        add(free, room.amounts, room.count)
+    scale = books.shapes.scale
+    rooms.sort(key=lambda room: -sum(n * scale[name] for name, n in room.amounts.items()))
+    # Work that a queue's limit holds back competes for no room, so routers are not told of it.
+    waiting: Amounts = {}
+    for queue in books.root.subtree():
+        for shape, count in queue.waiting.items():
+            if all(above.wanted & shape.bit for above in queue.ancestry()):
+                add(waiting, shape.amounts, count)
+    return Load(
+        sub_cluster=books.announcer.sub_cluster,
+        config_version=config_version,
+        capacity=nonzero(books.nodes.capacity),
+        free=free,
+        waiting=waiting,
+        rooms=[room for room in rooms[:MAX_ROOMS] if room.amounts],
+        allocations=len(books.allocations),
+        seen=dict(books.seen),
+    )
+
+
+def _queues(books: Books) -> list[QueueSummary]:
+    fair, steady = fair_shares(books), steady_shares(books)
+    queues = list(books.root.subtree())
+    apps: Counter[Queue] = Counter()
+    allocations: Counter[Queue] = Counter()
+    waiting: Counter[Queue] = Counter()
+    for queue in reversed(queues):
+        requests = [request for app in queue.apps for request in app.requests.values()]
+        apps[queue] += len(queue.apps)
+        allocations[queue] += sum(len(request.allocations) for request in requests)
+        waiting[queue] += sum(request.waiting for request in requests)
+        if queue.parent:
+            for counter in (apps, allocations, waiting):
+                counter[queue.parent] += counter[queue]
+    summaries = []
+    for queue in queues:
+        demand, share = queue.demand, fair[queue]
+        summaries.append(
+            QueueSummary(
+                name=queue.name,
+                leaf=queue.spec.leaf and not queue.queues,
+                state=books.hierarchy.state_of(queue),
+                policy=queue.policy,
+                weight=queue.weight,
+                min=queue.min_share,
+                max=queue.max_share,
+                usage=nonzero(queue.usage),
+                demand=demand,
+                fair_share=nonzero(share),
+                steady_share=nonzero(steady[queue]),
+                min_is_scaled=any(
+                    max(share.get(name, 0), steady[queue].get(name, 0)) < least
+                    for name, least in queue.min_share.items()
+                ),
+                apps=apps[queue],
+                allocations=allocations[queue],
+                waiting=waiting[queue],
+            )
+        )
+    return summaries
+
+
+def _node(node: Node) -> NodeSummary:
+    usage = dict(node.capacity)
+    add(usage, node.room, -1)
+    add(usage, node.held, -1)
+    if node.open or node.lost_at is not None:
+        state = "up" if node.open else "lost"
+    else:
+        state = "draining" if node.allocations else "drained"
+    return NodeSummary(
+        name=node.name,
+        rack=node.rack,
+        state=state,
+        reason=node.drain.reason if node.drain else None,
+        agent=node.agent,
+        labels=node.labels,
+        capacity=node.capacity,
+        usage=nonzero(usage),
+        allocations=len(node.allocations),
+    )
