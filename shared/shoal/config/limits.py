@@ -34,7 +34,11 @@ def _percentage(quantity: Quantity) -> str:
 
 
 def _as_mapping(value: object) -> object:
-    return {OTHERS: value} if isinstance(value, str) else quantities_only(value)
+    if isinstance(value, dict):
+        return quantities_only(value)
+    if isinstance(value, str) and _is_percentage(value):
+        return {OTHERS: value}
+    raise ValueError("should name resources, as in {cpu: 4, memory: 8Gi}, or be a percentage")
 
 
 def _normalise(limit: dict[str, Quantity]) -> dict[str, Quantity]:
@@ -48,6 +52,15 @@ def _normalise(limit: dict[str, Quantity]) -> dict[str, Quantity]:
 
 Limit = Annotated[dict[str, Quantity], BeforeValidator(_as_mapping), AfterValidator(_normalise)]
 """`{cpu: 4, memory: 50%}`, or `50%` for every resource. Unlike in a size, a zero is kept."""
+
+
+def _no_percentage(limit: dict[str, Quantity]) -> dict[str, Quantity]:
+    if any(map(_is_percentage, limit.values())):
+        raise ValueError("takes amounts such as {cpu: 4}, not percentages")
+    return limit
+
+
+AbsoluteLimit = Annotated[Limit, AfterValidator(_no_percentage)]
 
 
 def resolve(limit: Mapping[str, Quantity], capacity: Mapping[str, int]) -> Amounts:

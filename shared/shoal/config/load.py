@@ -1,15 +1,30 @@
-"""Read a configuration file."""
+"""Read `shoal.yaml` or `fair-scheduler.xml`. Every error and warning names its file and line."""
 
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from shoal.config.document import place_of, read_bytes
-from shoal.config.model import Config
+from shoal.config.advice import advise
+from shoal.config.document import Location, Remark, Section, overlay, place_of, read_bytes
+from shoal.config.model import Config, Misfit
 from shoal.config.yaml_file import parse_yaml
-from shoal.errors import ShoalError
+from shoal.config.yarn import Allocations, read_allocations
+from shoal.errors import NewerFormatError, ShoalError
 from shoal.validation import at, problems
+
+MAX_WARNINGS = 200
+
+_XML_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*<[?!a-zA-Z]")
+_TIMEOUTS = {"after", "min_share_after", "fair_share_after"}
+_SCENARIO_KEYS = ("timeline", "until")
+_PLAINER = {
+    "tuple_type": "should be a list",
+    "dict_type": "should be a mapping, such as {key: value}",
+    "model_type": "should be a mapping, such as {key: value}",
+    "string_type": "should be text: put it in quotes",
+}
 
 
 class Loaded(NamedTuple):
@@ -17,17 +32,112 @@ class Loaded(NamedTuple):
     warnings: list[str]
 
 
-def load_config(path: Path | str) -> Loaded:
-    return build_config(read_yaml(path), path)
+def load_config(path: Path | str, *, running: Config | None = None) -> Loaded:
+    """Read either format. What an XML file has no words for is kept from `running`."""
+    path = Path(path)
+    content = read_bytes(path)
+    if path.suffix.lower() != ".xml" and not _XML_START.match(content):
+        return build_config(parse_yaml(content, path), path)
+    allocations = read_allocations(content, path)
+    kept = _beyond_xml(running or Config(), allocations)
+    return _validate(_combine(allocations, kept), path, allocations.remarks)
 
 
 def read_yaml(path: Path | str) -> dict[str, Any]:
+    """The file's top-level mapping, unchecked. `build_config` finds its lines again."""
     return parse_yaml(read_bytes(Path(path)), Path(path))
 
 
 def build_config(data: dict[str, Any], path: Path | str) -> Loaded:
+    """Check settings that were read from `path`, and read the XML file that they may name."""
+    path, data = Path(path), overlay(data, {})
+    for key in ("nodes", "queues", "users", "root", "queue_defaults"):
+        if key in data and data[key] is None:
+            del data[key]
+    if data.get("preemption") is False or data.get("preemption") == "off":
+        data["preemption"] = None
+    if not isinstance(data.get("queues"), str):
+        return _validate(data, path, [])
     try:
-        return Loaded(Config.model_validate(data), [])
+        content = read_bytes(included := path.parent / data.pop("queues"))
+    except ShoalError as error:
+        raise place_of(data, ["queues"], path).error(
+            f"queues takes a list, or the name of a fair-scheduler.xml: {error}"
+        ) from None
+    del data.places["queues"]
+    allocations = read_allocations(content, included)
+    return _validate(_combine(allocations, data), path, allocations.remarks)
+
+
+def _combine(allocations: Allocations, own: dict[str, Any]) -> Section:
+    """The XML file's settings, under those of the file that names it."""
+    theirs = allocations.settings
+    data = overlay(theirs, own)
+    for key in ("root", "queue_defaults", "users"):
+        if key in theirs and isinstance(own.get(key), dict):
+            data[key] = overlay(theirs[key], own[key])
+    for name, user in theirs.get("users", {}).items():
+        if isinstance(data["users"], dict) and isinstance(data["users"][name], dict):
+            data["users"][name] = overlay(user, data["users"][name])
+    preemption = own.get("preemption")
+    if isinstance(preemption, dict) and not _TIMEOUTS & preemption.keys():
+        data["preemption"] = overlay(theirs["preemption"], preemption)
+    elif "preemption" not in own and not allocations.has_timeout:
+        del data["preemption"]
+    return data
+
+
+def _beyond_xml(running: Config, allocations: Allocations) -> dict[str, Any]:
+    kept = running.model_dump(mode="json", exclude_unset=True, exclude={*allocations.settings})
+    kept.pop("max_running_apps_per_user", None)
+    kept["users"] = {name: {"groups": u.groups} for name, u in running.users.items() if u.groups}
+    if running.preemption and allocations.has_timeout:
+        kept["preemption"] = running.preemption.model_dump(
+            include={"grace", "min_run_time"}, exclude_unset=True
+        )
+    return kept
+
+
+def _validate(data: Section, path: Path, remarks: list[Remark]) -> Loaded:
+    if isinstance(version := data.get("version"), int) and version > Config().version:
+        raise NewerFormatError(str(path), version, Config().version)
+    for key in _SCENARIO_KEYS:
+        if key in data:
+            raise place_of(data, [key], path).error(
+                f"{key} belongs in a scenario: run this file with `shoal simulate`"
+            )
+    try:
+        config = Config.model_validate(data)
     except ValidationError as error:
-        lines = (place_of(data, w, Path(path)).says(at(w, c)) for w, c in problems(error))
-        raise ShoalError("\n".join(lines)) from None
+        raise ShoalError("\n".join(_causes(error, data, path))) from None
+    advice = [(place_of(data, location, path), text) for location, text in advise(config)]
+    warnings = [place.says(text) for place, text in sorted(dict.fromkeys(remarks + advice))]
+    if len(warnings) > MAX_WARNINGS:
+        warnings[MAX_WARNINGS:] = [f"{path}: and {len(warnings) - MAX_WARNINGS} more warnings"]
+    return Loaded(config, warnings)
+
+
+def _causes(error: ValidationError, data: Section, path: Path) -> list[str]:
+    causes = []
+    for (location, cause), details in zip(problems(error), error.errors(), strict=False):
+        culprit = location
+        if isinstance(raised := details.get("ctx", {}).get("error"), Misfit):
+            culprit += raised.location
+        elif isinstance(value := details["input"], dict):
+            culprit += tuple(key for key in value if cause.startswith(f"unknown field {key!r}"))
+        message = at(_by_name(data, location), _PLAINER.get(details["type"], cause))
+        causes.append(place_of(data, culprit, path).says(message))
+    return causes
+
+
+def _by_name(data: Any, location: Location) -> list[int | str]:
+    """The location with names for indexes: `queues.etl.weight` for `queues.3.weight`."""
+    steps = list(location)
+    for position, step in enumerate(location):
+        try:
+            data = data[step]
+        except (LookupError, TypeError):
+            break
+        if isinstance(step, int) and isinstance(data, dict):
+            steps[position] = str(data.get("name") or step)
+    return [step if str(step).isprintable() else repr(step) for step in steps]

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
+from shoal.config.limits import absolute
 from shoal.config.model import (
     DEFAULT_QUEUE,
     ROOT,
@@ -17,7 +18,7 @@ from shoal.config.model import (
     QueuePreemption,
     QueueSettings,
 )
-from shoal.quantities import Amounts, Quantity, to_amounts
+from shoal.quantities import Amounts, Quantity
 
 T = TypeVar("T")
 
@@ -38,7 +39,7 @@ class QueueSpec:
     max: Mapping[str, Quantity]
     child_max: Mapping[str, Quantity] | None
     largest_allocation: Amounts
-    """A resource left out is unlimited."""
+    """A resource left out is unlimited, and one at zero is forbidden."""
     max_running_apps: int | None
     default_lease: float | None
     longest_duration: float | None
@@ -121,7 +122,7 @@ class QueueTree:
             child_max=own.child_max,
             largest_allocation=parent.largest_allocation
             if parent and largest is None
-            else to_amounts(largest or {}),
+            else absolute(largest or {}),
             max_running_apps=_first(own.max_running_apps, defaults.max_running_apps),
             default_lease=_first(own.default_lease, parent.default_lease if parent else None),
             longest_duration=_first(
