@@ -18,8 +18,9 @@ from shoal_scheduler.shapes import Shape
 from shoal_scheduler.shares import Shares, active_shares, fair_shares
 from shoal_scheduler.victims import Search, is_in_the_way, keeps_its_share
 
-REVIEW_EVERY = 1.0
-"""A review divides all shares, so a busy sub-cluster has at most one in so many seconds."""
+# A review divides all shares, so the next one waits the longer the more this one looked at.
+REST_PER_SHARE = 1e-3
+REST_PER_CANDIDATE = 1e-5
 WORK_PER_REVIEW = 500_000
 """Candidates looked at, after which the remaining claimants go first in the next review."""
 
@@ -33,7 +34,7 @@ class Preemptor:
         """Not journalled: a takeover only makes a queue wait out its time-out again."""
         self._passed_over: set[Schedulable] = set()
         self._active: Shares | None = None
-        self._reviewed = float("-inf")
+        self._rested = float("-inf")
         self._next_review: float | None = None
 
     def deadline(self) -> float | None:
@@ -126,11 +127,12 @@ class Preemptor:
             self._short_since, self._next_review = {}, None
             return
         if changed:
-            self._review_by(self._reviewed + REVIEW_EVERY)
+            self._review_by(self._rested)
         if self._next_review is None or books.now < self._next_review:
             return
-        self._reviewed, self._next_review, self._active = books.now, None, None
-        fair_shares(books, of_apps=settings.between_apps)
+        self._next_review = self._active = None
+        shares = fair_shares(books, of_apps=settings.between_apps)
+        self._rested = books.now + len(shares) * REST_PER_SHARE
         if overdue := self._watch(settings):
             self._reclaim(overdue, settings)
             self._watch(settings)
@@ -186,8 +188,8 @@ class Preemptor:
         }
 
     def _reclaim(self, overdue: dict[Schedulable, list[str]], settings: Preemption) -> None:
-        books, work = self._books, 0
-        candidates = self._candidates(settings)
+        books, candidates = self._books, self._candidates(settings)
+        work = len(candidates)
         order = sorted(
             overdue,
             key=lambda m: (m not in self._passed_over, MINIMUM not in overdue[m], self.due_at(m)),
@@ -201,9 +203,8 @@ class Preemptor:
                 if not any(self._is_owed(member, claim, shape) for claim in overdue[member]):
                     given_up.add(shape)
                     continue
-                if work > WORK_PER_REVIEW:
+                if work > WORK_PER_REVIEW + len(candidates):
                     self._passed_over.add(member)
-                    self._review_by(books.now + REVIEW_EVERY)
                     break
                 if shape not in searches:
                     searches[shape] = Search(books, member, request, candidates)
@@ -214,6 +215,9 @@ class Preemptor:
                     given_up.add(shape)
                 for victim in victims or ():
                     books.warn(victim, "preempted", books.now + settings.grace)
+        self._rested += work * REST_PER_CANDIDATE
+        if self._passed_over:
+            self._review_by(self._rested)
 
     def _candidates(self, settings: Preemption) -> list[Allocation]:
         """What runs in the queues and apps that are above their share, youngest first."""
@@ -229,7 +233,7 @@ class Preemptor:
                         candidates += request.allocations.values()
         mature = [a for a in candidates if a.started + settings.min_run_time <= now]
         if young := [a.started for a in candidates if a.started + settings.min_run_time > now]:
-            self._review_by(max(min(young) + settings.min_run_time, now + REVIEW_EVERY))
+            self._review_by(max(min(young) + settings.min_run_time, self._rested))
         return sorted(mature, key=lambda allocation: -allocation.number)
 
 

@@ -1,6 +1,7 @@
 """Why a request waits, read off the same gates, masks and ranks that decide it."""
 
 from collections import Counter
+from itertools import takewhile
 from typing import Any
 
 from shoal.quantities import describe, describe_amount, describe_duration
@@ -101,9 +102,9 @@ def _failure(node: Node, shape: Shape) -> str:
 
 
 def _ahead(books: Books, request: Request) -> str:
-    """Who is served first when room for this shape appears, from the top of the tree down."""
+    """Who is served first when room appears: from the top, or from the limit that binds, down."""
     bit, ahead = request.shape.bit, []
-    for member in reversed(list(request.app.lineage())):
+    for member in reversed(list(takewhile(lambda m: m.wanted & bit, request.app.lineage()))):
         if queue := member.parent:
             mine = queue.rank(member, request)
             rivals = (c for c in queue.contenders() if c is not member and c.wanted & bit)
@@ -115,7 +116,7 @@ def _ahead(books: Books, request: Request) -> str:
             ]
     line = request.app.lines[request.shape]
     ahead += [f"request {other.id}" for other in line[: line.index(request)]]
-    return f" Ahead of it: {_names(ahead)}." if ahead else " Nothing of its size is ahead of it."
+    return f" Ahead of it: {_names(ahead)}." if ahead else ""
 
 
 def _relief(books: Books, preemptor: Preemptor, request: Request) -> str:
