@@ -116,6 +116,13 @@ def main() -> int:
         os.environ.update(SHOAL_HOME=home, SHOAL_NODE_RESOURCES=json.dumps(MACHINE))
         try:
             succeeded = demonstrate()
+        except ShoalError:
+            # The message may point at a log, and the folder is about to go.
+            for log in sorted(Path(home).glob("logs/*.log")):
+                print(
+                    *log.read_text(errors="replace").splitlines()[-20:], sep="\n", file=sys.stderr
+                )
+            raise
         finally:
             for stop in stops:
                 signal.signal(stop, lambda *_: None)

@@ -19,6 +19,7 @@ def test_idle_siblings_do_not_thin_out_the_share_of_a_busy_queue():
         queues: [{{name: bulk}}, {{name: teams, weight: 4, queues: [{teams}]}}]
         {PREEMPTION}""")
     story.ask("bulk", 100)
+    story.wait(60)
     story.ask("t1", 50, queue="teams.t1")
 
     story.wait(AFTER - 1)
@@ -60,6 +61,7 @@ def test_wildly_unequal_weights_give_the_right_shares_for_no_more_work():
             {PREEMPTION}""")
         story.ask("lo", 200)
         assert story.running() == {"lo": 100}
+        story.wait(60)
         story.ask("hi", 200)
         story.wait(PERIOD)
         assert story.cpu_shares("hi", "lo") == [10, 90]
@@ -178,11 +180,12 @@ def test_no_more_is_evicted_than_makes_the_request_fit():
         queues: [{{name: a}}, {{name: b}}]
         {PREEMPTION}""")
     story.ask("a", 11)
+    story.wait(60)
     story.ask("b", resources={"cpu": 3})
     story.wait(100 * PERIOD)
     assert story.running() == {"a": 9, "b": 1}
     assert story.warned() == story.evicted() == {"a": 2}
-    assert story.events("allocated", app="b")[0]["time"] == PERIOD
+    assert story.events("allocated", app="b")[0]["time"] == 60 + PERIOD
 
 
 @pytest.mark.parametrize("model_y_exists", [False, True])
@@ -198,6 +201,7 @@ def test_one_victim_is_chosen_once_however_long_it_takes_to_exit(model_y_exists)
     story.ask("a", 8, resources={"model_x": 1})
     if model_y_exists:
         story.ask("safe", resources={"model_y": 1})
+    story.wait(60)
     story.ask("p", queue="b", resources={"model_x": 1})
     story.ask("q", queue="b", resources={"model_y": 1})
     for _ in range(200):
@@ -209,7 +213,7 @@ def test_one_victim_is_chosen_once_however_long_it_takes_to_exit(model_y_exists)
     (victim,) = story.allocations("released", reason="preempted")
     (started,) = story.events("allocated", app="p")
     assert started["allocations"][0]["node"] == victim["node"]
-    assert started["time"] == PERIOD + 30
+    assert started["time"] == 60 + PERIOD + 30
     assert "q" not in story.running()
 
 

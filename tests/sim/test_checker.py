@@ -157,6 +157,23 @@ def test_waiting_beside_free_room_unless_something_explains_it(run):
     assert run.broken_rules() == set()
 
 
+@pytest.mark.parametrize(
+    ("where", "rules", "stranded"), [("east", set(), 1), ("west", {"waiting"}, 0)]
+)
+def test_waiting_is_excused_only_by_a_full_sub_cluster_that_owns_up(run, where, rules, stranded):
+    run.requests[2]["resources"] = {"cpu": 1}
+    assert run.verdict().to_ask == ["c"]
+    run.events["why"] = event(
+        "waiting",
+        "c",
+        sub_cluster=where,
+        seq=5 if where == "east" else 1,
+        request_id=None,
+        requests=[{"request_id": "r"}],
+    )
+    assert (run.broken_rules(), run.verdict().stranded) == (rules, stranded)
+
+
 def test_a_cancel_accounts_only_for_the_requests_before_it(run):
     run.requests[2]["resources"] = {"cpu": 1}
     run.requests.insert(0, {"type": "cancel", "app": "c"})

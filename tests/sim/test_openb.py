@@ -57,6 +57,10 @@ async def test_through_real_kafka(openb, settings):
         batch = await read_all(log, log.layout.streams(topic))
         return [json.loads(record.value) for record in batch.records]
 
+    async def publish(messages):
+        values = (json.dumps(message).encode() for message in messages)
+        await writer.write([Outgoing(Stream(Topic.REQUESTS), None, value) for value in values])
+
     async with (
         kafka.connect(settings) as log,
         redis.connect(settings) as snapshots,
@@ -67,17 +71,18 @@ async def test_through_real_kafka(openb, settings):
         context = Context(settings, log, snapshots)
         for package in (shoal_router, shoal_scheduler):
             services.create_task(serve(package.SERVICE, context))
-        values = (json.dumps(each.request).encode() for each in planned)
-        await writer.write([Outgoing(Stream(Topic.REQUESTS), None, value) for value in values])
+        await publish(each.request for each in planned)
 
         requests, events, quiet = await read(Topic.REQUESTS), [], 0
-        while quiet < 20:
+        for _ in range(60):
             await asyncio.sleep(2)
             before, events = len(events), await read(Topic.ALLOCATIONS)
             quiet = quiet + 1 if len(events) == before else 0
             verdict = check(requests, events, nodes)
             if quiet and not verdict.faults:
                 break
+            if quiet == 1 and verdict.to_ask:
+                await publish({"type": "why", "app": app} for app in verdict.to_ask)
         letters = await read(Topic.DEAD_LETTERS)
         context.stopping.set()
 

@@ -8,7 +8,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+from typer.testing import CliRunner
 
+from shoal.errors import ShoalError
+from shoal_cli.commands.replay_trace import app
 from tests.support.local_cluster import LocalCluster
 
 DEMO = Path(__file__).parents[2] / "examples" / "demo.py"
@@ -53,9 +56,10 @@ def test_an_swf_log_runs_on_the_machine_of_its_header(shell):
         (["missing.csv"], "cannot read missing.csv"),
     ],
 )
-def test_a_mistake_is_explained_and_loses_nothing(shell, arguments, message):
-    done = shell.attempt("replay-trace", *arguments)
-    assert (done.returncode, message in done.stderr) == (1, True), done.stderr
+def test_a_mistake_is_explained_and_loses_nothing(shell, monkeypatch, arguments, message):
+    monkeypatch.chdir(shell.folder)
+    with pytest.raises(ShoalError, match=message):
+        CliRunner().invoke(app, arguments, catch_exceptions=False)
     assert (shell.folder / "pods.csv").read_text() == PODS
 
 

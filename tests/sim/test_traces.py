@@ -38,7 +38,8 @@ def saved(tmp_path):
 def test_an_openb_list_gives_jobs_in_order_and_says_what_it_assumed(saved):
     trace = read_trace(saved(PODS))
     assert trace.jobs == JOBS
-    assert [remark.split()[0] for remark in trace.remarks] == ["part", "gpu_spec", "no"]
+    assert [remark.split()[0] for remark in trace.remarks] == ["part", "gpu_spec"]
+    assert trace.time_remarks.total() == 1
 
 
 @pytest.mark.parametrize(
@@ -51,6 +52,7 @@ def test_an_openb_list_gives_jobs_in_order_and_says_what_it_assumed(saved):
         PODS.replace(",", " , "),
         "\n" + PODS.replace("\n", "\n,,,\n\n"),
         PODS.replace("\n", ",\n"),
+        PODS.replace("4000", "4e+03"),
         PODS.replace("cpu_milli", "CPU Milli").replace("late", '"late"').replace("150", "150.0"),
     ],
 )
@@ -95,6 +97,7 @@ def test_a_limit_reads_no_further(saved):
         (PODS.replace("400,", "140,"), "line 2: deletion_time is before"),
         (PODS.replace("early", "late"), "line 3: the job 'late' is also on line 2"),
         (PODS.replace("early", "\x1b[2J"), "line 3: name must be"),
+        (PODS + "Total,4500,1024,1,250,,230,560,150", "line 4: this looks like a row of totals"),
         (PODS + "x" * 100_000, "line 4: a line may have"),
         (SWF + "4 40 0\n", "line 6: an SWF job has 18 fields .* has 3"),
         (SWF.replace("60", "1m"), "line 3: field 4 must be a plain number"),

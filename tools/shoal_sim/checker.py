@@ -34,6 +34,11 @@ class Verdict:
     requests: Counter[str] = field(default_factory=Counter)
     """How many ended up `allocated` in full, `rejected`, `cancelled`, `waiting` or `unanswered`."""
     allocations: int = 0
+    stranded: int = 0
+    """Requests that wait in a sub-cluster without room for them, while another has some."""
+    to_ask: list[str] = field(default_factory=list)
+    """Apps that wait although some node has room. Only the answers to `why` show where they wait,
+    and until those are among the events, each is a fault."""
 
 
 @dataclass(slots=True)
@@ -48,6 +53,8 @@ class _Request:
     allocated: int = 0
     sizes: list[Amounts] = field(default_factory=list)
     """Each valid size that it was sent with."""
+    waits_in: set[str] = field(default_factory=set)
+    """The sub-clusters that have said so."""
 
 
 def check(
@@ -81,6 +88,7 @@ class _Audit:
         self._free = {name: Counter(node.capacity) for name, node in nodes.items()}
         self._gpu_holders: dict[tuple[str, int], str] = {}
         self._announced: set[str] = set()
+        self._rooms_by_size: dict[object, dict[str, str]] = {}
         self._live: dict[str, tuple[Message, Amounts]] = {}
 
     def _fault(self, rule: str, message: str) -> None:
@@ -113,7 +121,11 @@ class _Audit:
         for event in events:
             kind, key = event["type"], (event["app"], event.get("request_id", ""))
             request, name = self._requests.get(key), f"{key[0]}/{key[1]}"
-            if request is None:
+            if kind == "waiting" and event.get("sub_cluster"):
+                for wait in event["requests"]:
+                    if waiting := self._requests.get((event["app"], wait["request_id"])):
+                        waiting.waits_in.add(event["sub_cluster"])
+            elif request is None:
                 if self._alone and kind in ("accepted", "allocated"):
                     self._fault("unrequested", f"{name} was {kind}, and never requested")
             elif kind == "rejected":
@@ -198,26 +210,36 @@ class _Audit:
             self._fault("ended_unannounced", f"{name} ended before it was announced")
 
     def account(self, judge_room: bool) -> None:
-        rooms: dict[object, str | None] = {}
         for (app, request_id), request in self._requests.items():
             state = _state(request)
             self.verdict.requests[state] += 1
             if state == "unanswered":
                 self._fault("unanswered", f"{app}/{request_id} was neither accepted nor rejected")
             elif state == "waiting" and judge_room and request.sizes:
-                size, allowed = request.sizes[0], tuple(request.sent[0].get("sub_clusters") or ())
-                shape = tuple(size.items()), allowed
-                if shape not in rooms:
-                    rooms[shape] = self._node_with_room(size, allowed)
-                if rooms[shape]:
-                    cause = f"{app}/{request_id} waits for {describe(size)}"
-                    self._fault("waiting", f"{cause}, which is free on {rooms[shape]}")
+                self._judge_wait(app, request_id, request)
 
-    def _node_with_room(self, size: Amounts, allowed: tuple[str, ...]) -> str | None:
-        for name, node in self._nodes.items():
-            if (not allowed or node.sub_cluster in allowed) and fits(size, self._free[name]):
-                return name
-        return None
+    def _judge_wait(self, app: str, request_id: str, request: _Request) -> None:
+        size, allowed = request.sizes[0], request.sent[0].get("sub_clusters")
+        rooms = {s: node for s, node in self._rooms(size).items() if not allowed or s in allowed}
+        nodes = [node for s, node in rooms.items() if s in (request.waits_in or rooms)]
+        if nodes:
+            cause = f"{app}/{request_id} waits for {describe(size)}"
+            self._fault("waiting", f"{cause}, which is free on {nodes[0]}")
+            if not request.waits_in:
+                self.verdict.to_ask.append(app)
+        elif rooms:
+            self.verdict.stranded += 1
+
+    def _rooms(self, size: Amounts) -> dict[str, str]:
+        """A node on which the size is free at the end, for each sub-cluster that has one."""
+        key = tuple(size.items())
+        if key not in self._rooms_by_size:
+            self._rooms_by_size[key] = {
+                node.sub_cluster: name
+                for name, node in self._nodes.items()
+                if fits(size, self._free[name])
+            }
+        return self._rooms_by_size[key]
 
 
 def _size(message: Message) -> Amounts | None:

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from shoal import Client
 from shoal.config.model import Config
 from shoal.errors import ShoalError
-from shoal.messages.requests import Cancel, Release, SchedulingRequest
+from shoal.messages.requests import Cancel, Release, SchedulingRequest, Why
 from shoal.quantities import to_amounts
 from shoal.runtime.context import race
 from shoal.validation import explain
@@ -126,7 +126,7 @@ class _Driver:
             self._woken.set()
 
     async def write(self) -> None:
-        judged = -1
+        judged, asked = -1, set[str]()
         while True:
             await self._send_what_is_due()
             quiet = self._now() - self._last_activity
@@ -135,8 +135,10 @@ class _Driver:
                     return
                 if judged != len(self._events):
                     judged = len(self._events)
-                    if not self._verdict().faults:
+                    if not (verdict := self._verdict()).faults:
                         return
+                    await self._client.publish(Why(app=a) for a in verdict.to_ask if a not in asked)
+                    asked.update(verdict.to_ask)
             pause = self._due[0][0] - self._now() if self._due else math.inf
             self._woken.clear()
             with suppress(TimeoutError):

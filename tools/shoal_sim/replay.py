@@ -120,6 +120,11 @@ def simulate(planned: Sequence[Submission], config: Config, seed: int = 0) -> Ou
     cluster.run_until(math.inf)
 
     limited = has_limits(config)
-    verdict = check(requests, cluster.events, node_list(config.nodes), limited=limited)
     end = cluster.events[-1]["time"] if cluster.events else 0
+    judge = partial(check, requests, cluster.events, node_list(config.nodes), limited=limited)
+    if (verdict := judge()).to_ask:
+        for app in verdict.to_ask:
+            cluster.publish({"type": "why", "app": app})
+        cluster.run_until(cluster.now)
+        verdict = judge()
     return Outcome(cluster.events, verdict, end, end, limits_remarks(limited))

@@ -31,7 +31,7 @@ _SWF_PARTIAL_RUNS = (2, 3, 4)
 _SWF_START = re.compile(r"\s*(;|\d+\s+-?\d+\s+-?\d+\s)")
 _SWF_SIZE = re.compile(r"\s*;\s*(MaxProcs|MaxNodes)\s*:\s*(\d{1,9})\b", re.IGNORECASE)
 # Three decimals are refused: 12.000 is twelve thousand in much of the world.
-_NUMBER = re.compile(r"-?\d{1,12}(\.(\d{1,2}|\d{4,17}))?", re.ASCII)
+_NUMBER = re.compile(r"-?(\d{1,12}(\.(\d{1,2}|\d{4,17}))?|\d(\.\d{1,17})?[eE]\+?0?\d)", re.ASCII)
 
 
 class Job(NamedTuple):
@@ -53,6 +53,8 @@ class Trace:
     """The machine, if the trace describes it."""
     remarks: Counter[str] = field(default_factory=Counter)
     """What was assumed or left out, and for how many jobs."""
+    time_remarks: Counter[str] = field(default_factory=Counter)
+    """The same, of what matters only if the times are used."""
 
 
 Line = tuple[Place, str]
@@ -120,12 +122,12 @@ def _pods(lines: Iterator[Line], trace: Trace) -> Iterator[tuple[Place, Job]]:
 def _with_times(job: Job, row: dict[str, str], place: Place, trace: Trace) -> Job:
     submit = start = _number(row["creation_time"], "creation_time", place)
     if not row.get("deletion_time"):
-        trace.remarks["no deletion_time, so they never end"] += 1
+        trace.time_remarks["no deletion_time, so they never end"] += 1
         return job._replace(submit=submit)
     if row.get("scheduled_time"):
         start = _number(row["scheduled_time"], "scheduled_time", place)
     else:
-        trace.remarks["no scheduled_time, so they run as long as they existed"] += 1
+        trace.time_remarks["no scheduled_time, so they run as long as they existed"] += 1
     run_for = _number(row["deletion_time"], "deletion_time", place) - start
     if run_for < 0:
         raise place.error("deletion_time is before the task's start")
@@ -239,6 +241,8 @@ def _name(row: dict[str, str], column: str, place: Place) -> str:
     name = row[column]
     if not 0 < len(name) <= MAX_JOB_NAME or not name.isprintable() or "\ufffd" in name:
         raise place.error(f"{column} must be 1 to {MAX_JOB_NAME} printable characters, in UTF-8")
+    if name.lower().rstrip(":") in ("total", "totals", "sum", "grand total"):
+        raise place.error("this looks like a row of totals: remove it, or rename it if it is not")
     return name
 
 

@@ -71,7 +71,8 @@ def replay_trace(
     if workload is None:
         raise ShoalError("name a trace to replay, or give --write-config")
 
-    notes = [f"{remark} ({count:,} jobs)" for remark, count in workload.remarks.items()]
+    remarks = workload.remarks if at_once else workload.remarks + workload.time_remarks
+    notes = [f"{remark} ({count:,} jobs)" for remark, count in remarks.items()]
     if at_once or not workload.timed:
         cause = "" if workload.timed else "the trace has no times, so "
         notes.append(f"{cause}all jobs are submitted at once, and none ends")
@@ -156,6 +157,7 @@ def _print(outcome: Outcome, jobs: int, notes: list[str], as_json: bool) -> None
             "seconds": outcome.seconds,
             "allocations": verdict.allocations,
             "requests": dict(sorted(verdict.requests.items())),
+            "stranded": verdict.stranded,
             "queues": [asdict(queue) for queue in queues],
             "rejected": rejected,
             "notes": notes,
@@ -169,6 +171,11 @@ def _print(outcome: Outcome, jobs: int, notes: list[str], as_json: bool) -> None
     report.print_queues(queues)
     report.print_some([report.rejection(event) for event in rejected])
     report.print_some([f"note: {note}" for note in notes])
+    if verdict.stranded:
+        print(
+            f"note: {verdict.stranded:,} jobs wait in a full sub-cluster while another has room, "
+            "because waiting work stays where it was routed"
+        )
     if verdict.faults:
         print(f"The checker found {len(verdict.faults):,} faults:")
         report.print_some([f"  {fault.rule}: {fault.message}" for fault in verdict.faults])
