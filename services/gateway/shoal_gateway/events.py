@@ -12,6 +12,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from shoal.log.port import Log, LogError
+from shoal.runtime.context import race
 from shoal.topics import Layout, Record, Stream, Topic, app_of_set
 from shoal.validation import Input, Name
 from shoal_gateway import cursors
@@ -132,12 +133,7 @@ class _EventResponse(Response):
             (b"x-accel-buffering", b"no"),
         ]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
-        async with asyncio.TaskGroup() as group:
-            waits = (self._pump(send), _disconnected(receive), self._stopping.wait())
-            tasks = [group.create_task(wait) for wait in waits]
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            for task in tasks:
-                task.cancel()
+        await race(self._pump(send), _disconnected(receive), self._stopping.wait())
         await send({"type": "http.response.body", "body": b""})
 
     async def _pump(self, send: Send) -> None:

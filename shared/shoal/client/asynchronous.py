@@ -1,7 +1,7 @@
 """The client. Each question takes a cursor, is published, and is answered by events after it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import aclosing
 from typing import Any, Self, TypeVar
 
@@ -132,11 +132,15 @@ class Client:
         timeout: float | None = ANSWER_SECONDS,
     ) -> Moved:
         """Move the app, with what it runs and what it waits for, to another queue."""
+
+        def answers(event: AllocationEvent) -> bool:
+            if isinstance(event, Rejected):
+                return event.request_id is None and event.sub_cluster is None
+            return isinstance(event, Moved)
+
         async with asyncio.timeout(timeout):
             stream = await self._tell_app(Move(app=app, queue=queue, user=user))
-            moved = await _first(
-                stream, lambda e: isinstance(e, Moved | Rejected) and e.request_id is None
-            )
+            moved = await _first(stream, answers)
         assert isinstance(moved, Moved)
         return moved
 
@@ -178,7 +182,7 @@ class Client:
     async def publish(self, messages: Iterable[Message]) -> None:
         """Publish in order, without waiting for answers. A retry may publish some twice."""
         for body in _batches(messages):
-            await self._send(body)
+            await self._transport.call("POST", "/v1/messages", body=body)
 
     async def get(self, path: str, /, **params: Any) -> Any:
         """For Shoal's own commands."""
@@ -187,9 +191,6 @@ class Client:
     async def post(self, path: str, json: object) -> Any:
         """For Shoal's own commands. It is not repeated once it may have arrived."""
         return await self._transport.call("POST", path, body=_encode(json), repeatable=False)
-
-    async def _send(self, body: bytes, landed: Callable[[], Awaitable[bool]] | None = None) -> None:
-        await self._transport.call("POST", "/v1/messages", body=body, landed=landed)
 
     async def _tell_app(self, message: RequestMessage) -> EventStream[AllocationEvent]:
         cursor = await self.cursor(app=message.app)
@@ -202,14 +203,9 @@ class Client:
         def answers(event: TaskEvent) -> bool:
             return isinstance(event, SetAccepted | SetRejected) and event.of == message.type
 
-        async def landed() -> bool:
-            # Repeating a `submit` after its set has finished would run the set again.
-            since = self.task_events(set=message.set, cursor=cursor, follow=False)
-            return any([answers(event) async for event in since])
-
         async with asyncio.timeout(timeout):
             cursor = await self.cursor("task-events", set=message.set)
-            await self._send(_line(message), landed)
+            await self.publish([message])
             stream = self.task_events(set=message.set, cursor=cursor)
             accepted = await _first(stream, answers)
         assert isinstance(accepted, SetAccepted)

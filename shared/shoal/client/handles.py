@@ -5,9 +5,8 @@ from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from typing import TYPE_CHECKING
 
-from shoal.client.errors import RejectedError
 from shoal.errors import ShoalError
-from shoal.messages.events import Accepted, Allocation, AllocationEvent, Rejected, Released
+from shoal.messages.events import Accepted, Allocation, AllocationEvent, Released
 from shoal.messages.task_sets import RunEvent, SetAccepted, SetFinished, TaskEvent
 
 if TYPE_CHECKING:
@@ -75,8 +74,6 @@ class RequestHandle:
                     self._ended += len(event.allocations)
                     for allocation in event.allocations:
                         self._live.pop(allocation.id, None)
-                elif isinstance(event, Rejected) and event.sub_cluster is not None:
-                    raise RejectedError(event.reason, event.message)
                 if self._granted >= wanted:
                     return
 
@@ -106,9 +103,16 @@ class SetHandle:
         self.run = accepted.run
         self.counts = accepted.counts
         """As they were when the set was accepted."""
+        self._accepted = accepted
 
     async def events(self) -> AsyncGenerator[TaskEvent, None]:
         """The run's events after it was accepted. The last is `set_finished`."""
+        if (state := self._accepted.state) in ("succeeded", "failed", "cancelled"):
+            # The `submit` repeated one whose run is over, so no event will follow.
+            reason = None if state == "succeeded" else f"the same set had already {state}"
+            ended = {"type": "set_finished", "reason": reason}
+            yield SetFinished.model_validate(self._accepted.model_dump() | ended)
+            return
         stream = self._client.task_events(set=self.name, cursor=self._cursor)
         async with aclosing(aiter(stream)) as events:
             async for event in events:

@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -87,13 +87,8 @@ class Transport:
         params: Mapping[str, Any] | None = None,
         body: bytes | None = None,
         repeatable: bool = True,
-        landed: Callable[[], Awaitable[bool]] | None = None,
     ) -> Any:
-        """The JSON answer.
-
-        After a try that may have had its effect, a call is repeated only if it is `repeatable`.
-        `landed` is then asked first, and if it says yes the call returns None.
-        """
+        """The JSON answer. Only a `repeatable` call is sent again once it may have arrived."""
         patience = self.patience()
         while True:
             try:
@@ -105,8 +100,6 @@ class Transport:
                 if not repeatable:
                     raise
                 await patience.pause_or_raise(error)
-                if landed and await landed():
-                    return None
 
     @asynccontextmanager
     async def stream(

@@ -99,7 +99,8 @@ def _environment(assignments: list[str]) -> dict[str, str]:
         if not (name and equals):
             raise ShoalError(f"--env takes NAME=VALUE, not {assignment[:60]!r}")
         variables[name] = value
-    return variables
+    # The cluster takes an identical `submit` for a repeat, but typing a command again means it.
+    return variables | {"SHOAL_SUBMISSION": secrets.token_hex(8)}
 
 
 def _folder(given: str | None) -> str:
