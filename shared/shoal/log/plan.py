@@ -1,6 +1,7 @@
 """What a cluster needs of its broker: topics and their limits, groups and transactional ids."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple
 
 from shoal.log.port import LogError
@@ -42,6 +43,12 @@ def transactional_ids(layout: Layout) -> list[str]:
     ]
 
 
+@cache
+def _message_bytes(topic: Topic) -> int:
+    # What Shoal writes in answer to an input may be larger than that input.
+    return MIB if topic in (Topic.REQUESTS, Topic.TASK_SETS) else 8 * MIB
+
+
 def record_limit(topic: Topic) -> int:
     """The most bytes of key and value in one record."""
     if topic is Topic.CONTROL:
@@ -49,22 +56,14 @@ def record_limit(topic: Topic) -> int:
     return _message_bytes(topic) - _FRAMING_BYTES
 
 
-_RECORD_LIMITS = {topic: record_limit(topic) for topic in Topic}
-
-
 def check_records(layout: Layout, records: Iterable[Outgoing]) -> None:
     """Refuse a write that cannot succeed, before any of it is sent."""
     for (topic, _, tenant), key, value in records:
-        if (size := len(value) + len(key or b"")) > _RECORD_LIMITS[topic]:
+        if (size := len(value) + len(key or b"")) > record_limit(topic):
             raise LogError(
                 f"a record of {size:,} bytes is too large for {layout.name(topic, tenant)}, "
-                f"which takes up to {_RECORD_LIMITS[topic]:,}"
+                f"which takes up to {record_limit(topic):,}"
             )
-
-
-def _message_bytes(topic: Topic) -> int:
-    # What Shoal writes in answer to an input may be larger than that input.
-    return MIB if topic in (Topic.REQUESTS, Topic.TASK_SETS) else 8 * MIB
 
 
 def _configs(topic: Topic) -> dict[str, str]:
