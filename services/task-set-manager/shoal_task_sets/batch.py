@@ -62,4 +62,4 @@ class BatchScheduler:
         return max(0, self._row.target - self._row.launched)
 
     def _due(self, now: float) -> int:
-        return self.retries.bisect_key_right((now, inf))
+        return self.retries.bisect_key_right((now, self._row.launched))

@@ -1,0 +1,134 @@
+"""The Faust app: one agent folds the usage topic into a table, whose changelog is the record."""
+
+import asyncio
+from contextlib import suppress
+from tempfile import TemporaryDirectory
+from typing import Any, NoReturn
+
+import faust
+from faust.types import TP, StreamT
+
+from shoal.errors import ShoalError
+from shoal.log import guards
+from shoal.log.clients import REQUEST_TIMEOUT, attempt, client_options
+from shoal.log.port import LogError
+from shoal.runtime.context import Context, race
+from shoal.settings import Settings
+from shoal.topics import Topic
+from shoal.usage import ACCOUNTING
+from shoal_accounting.fold import fold
+from shoal_accounting.guards import ConfirmedTable, GuardedApp
+from shoal_accounting.projection import PUBLISH_EVERY, Projection
+
+COMMIT_EVERY = 1.0
+STOP_SECONDS = 5.0
+
+
+async def serve(context: Context) -> None:
+    """Run until stopping. A change that cannot be stored raises, with its record uncommitted."""
+    guards.install()
+    # Faust insists on a data directory, though a table in memory puts nothing there.
+    with TemporaryDirectory(prefix="shoal-accounting-") as datadir:
+        await Accountant(context, datadir).run()
+
+
+class Accountant:
+    def __init__(self, context: Context, datadir: str) -> None:
+        layout, session = context.log.layout, context.settings.session_timeout
+        self._context = context
+        self._source = TP(layout.name(Topic.USAGE), 0)
+        self._folded = 0
+        self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._app = app = GuardedApp(
+            layout.group(ACCOUNTING),
+            **_connection(context.settings),
+            datadir=datadir,
+            web_enabled=False,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            key_serializer="raw",
+            value_serializer="raw",
+            broker_commit_interval=COMMIT_EVERY,
+            broker_session_timeout=session,
+            broker_heartbeat_interval=session / 6,
+            broker_rebalance_timeout=max(session, REQUEST_TIMEOUT),
+            broker_request_timeout=2 * max(session, REQUEST_TIMEOUT),
+            Table=ConfirmedTable,
+        )
+        table: Any = app.Table(
+            "usage",
+            partitions=1,
+            key_type=bytes,
+            value_type=bytes,
+            changelog_topic=app.topic(layout.name(Topic.ACCOUNTING_CHANGELOG), acks=False),
+        )
+        self._table: ConfirmedTable = table
+        # With more at once, a commit could pass a record that is still being folded.
+        app.agent(app.topic(self._source.topic), name="fold", concurrency=1)(self._fold)
+
+    async def run(self) -> None:
+        self._context.health.set(ACCOUNTING, False, "starting")
+        try:
+            await race(self._project(), self._watch(), self._context.stopping.wait())
+        finally:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._app.stop(), STOP_SECONDS)
+
+    async def _fold(self, stream: StreamT[Any]) -> None:
+        # Left to itself, Faust acknowledges a record even if its agent raises.
+        manual = stream.noack()
+        async for event in manual.events():
+            if not self._failure.done():
+                try:
+                    fold(self._table, event.message.value or b"")
+                    async with attempt("write to accounting's changelog"):
+                        await self._table.confirm()
+                except Exception as error:
+                    # The table is ahead of its changelog now, so this process must not go on.
+                    self._failure.set_exception(error)
+                else:
+                    self._folded = event.message.offset + 1
+                    await manual.ack(event)
+
+    async def _watch(self) -> NoReturn:
+        while not (self._failure.done() or self._app.crashed):
+            await asyncio.sleep(PUBLISH_EVERY)
+        cause = self._failure.exception() if self._failure.done() else self._app.crash_reason
+        if isinstance(cause, ShoalError):
+            raise cause
+        raise LogError(f"accounting has stopped: {cause!r}") from cause
+
+    async def _project(self) -> NoReturn:
+        app, projection = self._app, Projection(self._context)
+        async with attempt("start accounting", None):
+            await app.start()
+        while True:
+            if app.rebalancing:
+                self._context.health.set(ACCOUNTING, False, "recovering")
+            elif self._source in app.assignor.assigned_actives():
+                self._context.health.set(ACCOUNTING, True, "active")
+                await projection.publish(self._table, app.consumer_generation_id, self._folded)
+            else:
+                self._context.health.set(ACCOUNTING, True, "standby")
+                self._context.health.forget("snapshot")
+            await asyncio.sleep(PUBLISH_EVERY)
+
+
+def _connection(settings: Settings) -> dict[str, Any]:
+    options = client_options(settings)
+    tls = options.get("ssl_context")
+    credentials: faust.SASLCredentials | faust.SSLCredentials | None = None
+    if "sasl_mechanism" in options:
+        credentials = faust.SASLCredentials(
+            username=options["sasl_plain_username"],
+            password=options["sasl_plain_password"],
+            mechanism=options["sasl_mechanism"],
+            ssl_context=tls,
+        )
+    elif tls is not None:
+        credentials = faust.SSLCredentials(tls)
+    return {
+        "broker": [f"kafka://{address}" for address in options["bootstrap_servers"]],
+        "broker_client_id": options["client_id"],
+        "broker_credentials": credentials,
+    }
