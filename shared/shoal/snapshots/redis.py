@@ -3,6 +3,7 @@
 Ages come from Redis's clock alone, so the clocks of writers and readers need not agree.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 
@@ -137,7 +138,15 @@ def _snapshot(fields: Mapping[bytes, bytes], now: float) -> Snapshot:
 
 @contextmanager
 def _answering() -> Iterator[None]:
+    task = asyncio.current_task()
+    assert task is not None
+    cancellations = task.cancelling()
     try:
         yield
     except (RedisError, OSError) as error:
         raise SnapshotError(f"Redis did not answer: {error}") from error
+    finally:
+        # The client uses `asyncio.wait_for`, which in Python 3.11 drops a cancellation that comes
+        # just as the wait ends. A task that polls Redis would then never stop.
+        if task.cancelling() > cancellations:
+            raise asyncio.CancelledError
