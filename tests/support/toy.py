@@ -1,0 +1,128 @@
+"""A tiny service for testing the runtime, and ways to run and watch it."""
+
+import asyncio
+import inspect
+import json
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+
+from shoal.control import Control
+from shoal.core import CoreInput, Observed, Service, Step, Tables
+from shoal.log.port import Log, read_all
+from shoal.runtime import host
+from shoal.runtime.context import Context
+from shoal.topics import Layout, Outgoing, Record, Stream, Topic
+
+NAME = "federation-router"
+ANSWERS = Stream(Topic.DEAD_LETTERS)
+
+
+class Adder:
+    """Adds up the numbers in its inbox and announces each total, so a loss or a repeat shows.
+
+    `noop` changes nothing, and `wake` asks for a step 50 ms later, which adds 100.
+    """
+
+    def __init__(self, partition: int, tables: Tables) -> None:
+        self.partition = partition
+        self.total = tables.get("sums", {}).get("total", 0)
+        self.inputs: list[CoreInput] = []
+        self.times: list[float] = []
+        self.seen: dict[str, object] = {}
+        self.deadline: float | None = None
+
+    def step(self, inputs: Sequence[CoreInput], now: float) -> Step:
+        self.inputs += inputs
+        self.times.append(now)
+        numbers = []
+        if self.deadline is not None and now >= self.deadline:
+            numbers, self.deadline = [100], None
+        for item in inputs:
+            match item:
+                case Control():
+                    self.seen["claims"] = list(item.claims)
+                case Observed():
+                    self.seen["observed"] = {p: s.decode() for p, s in item.sections.items()}
+                case Record(value=b"wake"):
+                    self.deadline = now + 0.05
+                case Record() if item.value != b"noop":
+                    numbers.append(int(item.value))
+        records = []
+        for number in numbers:
+            self.total += number
+            records.append(Outgoing(ANSWERS, b"%d" % self.partition, b"%d" % self.total))
+        return Step(self.dump() if records else {}, records, self.deadline)
+
+    def dump(self) -> Tables:
+        return {"sums": {"total": self.total}}
+
+    def summary(self) -> dict[str, object]:
+        return {"total": self.total, **self.seen}
+
+
+def inbox(partition: int = 0) -> Stream:
+    return Stream(Topic.ROUTER_INBOX, partition)
+
+
+def journal(partition: int = 0) -> Stream:
+    return Stream(Topic.ROUTER_JOURNAL, partition)
+
+
+def adder_service(cores: list[Adder]) -> Service:
+    """Every core that is restored is added to `cores`."""
+
+    def restore(layout: Layout, partition: int, tables: Tables) -> Adder:
+        cores.append(Adder(partition, tables))
+        return cores[-1]
+
+    return Service(NAME, Topic.ROUTER_JOURNAL, lambda p: [inbox(p)], restore, ("scheduler", "load"))
+
+
+@asynccontextmanager
+async def copy_of_adder(shared: Context) -> AsyncIterator[tuple[Context, list[Adder]]]:
+    context, cores = Context(shared.settings, shared.log, shared.snapshots), []
+    task = asyncio.create_task(host.serve(adder_service(cores), context))
+    try:
+        yield context, cores
+    finally:
+        context.stopping.set()
+        await task
+
+
+async def send(log: Log, *values: object, partition: int = 0) -> None:
+    async with log.writer() as writer:
+        await writer.write([Outgoing(inbox(partition), None, str(v).encode()) for v in values])
+
+
+async def until(probe: Callable[[], object]) -> None:
+    """The bound only turns a hang into a failure."""
+    async with asyncio.timeout(60):
+        while not (await found if inspect.isawaitable(found := probe()) else found):
+            await asyncio.sleep(0.02)
+
+
+async def totals(log: Log, count: int, partition: int = 0) -> list[int]:
+    """Every total that the partition has announced, once there are at least `count`."""
+    found: list[int] = []
+
+    async def enough() -> bool:
+        records, _ = await read_all(log, [ANSWERS])
+        found[:] = [int(r.value) for r in records if r.key == b"%d" % partition]
+        return len(found) >= count
+
+    await until(enough)
+    return found
+
+
+async def shown(context: Context, section: str, value: object, partition: int = 0) -> None:
+    async def matches() -> bool:
+        found = (await context.snapshots.read(NAME, [partition])).get(partition)
+        return found is not None and json.loads(found.sections.get(section, "null")) == value
+
+    await until(matches)
+
+
+if __name__ == "__main__":
+    from shoal.runtime.process import run
+
+    run(NAME, lambda context: host.serve(adder_service([]), context))
