@@ -153,6 +153,14 @@ async def test_shutting_a_node_down_leaves_nothing(node, tmp_path, dead):
     assert len(await node.said(Topic.NODES, Leave)) == (dead == "nobody")
 
 
+async def test_term_to_the_supervisor_shuts_the_node_down(node, tmp_path):
+    pid = await stubborn_task(node, tmp_path)
+    psutil.Process(pid).parent().terminate()
+    await node.agent
+    assert not psutil.pid_exists(pid)
+    assert len(await node.said(Topic.NODES, Leave)) == 1
+
+
 @pytest.mark.parametrize(
     ("content", "cause"), [("{", "is damaged"), ('{"version": 2}', "later release")]
 )

@@ -22,6 +22,7 @@ from shoal_agent.leftovers import stop_leftovers
 from shoal_agent.processes import LaunchError, Processes
 from shoal_agent.protocol import LINE_BYTES, PROTOCOL_VERSION, clock, encode, receive
 
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 REPORTS_PER_BATCH = 5000
 FIRST_AGENT_SECONDS = 60
 """How long a new supervisor waits for the agent that started it."""
@@ -39,6 +40,7 @@ class Supervisor:
         self._timer: asyncio.TimerHandle | None = None
         self._expected_until = clock() + FIRST_AGENT_SECONDS
         self._leave_at: float | None = None
+        self._terminated = False
 
         self._agent: asyncio.StreamWriter | None = None
         self._told: tuple[Phase, Ending | None, int] | None = None
@@ -47,9 +49,7 @@ class Supervisor:
 
     async def run(self, listener: socket.socket) -> None:
         self._loop.set_exception_handler(self._fail)
-        self._loop.add_signal_handler(signal.SIGCHLD, self._step)
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
-            self._loop.add_signal_handler(number, self._shut_down)
+        self._step_on_signals()
         server = await asyncio.start_unix_server(self._serve, sock=listener, limit=LINE_BYTES)
         self._step()
         try:
@@ -58,6 +58,26 @@ class Supervisor:
             # After a fault nobody would enforce the lease. Otherwise, no task is left by now.
             self._processes.kill_all()
             server.close()
+
+    def _step_on_signals(self) -> None:
+        """Not `add_signal_handler`: a burst of exits fills its socket, and Python's warning about
+        that takes a lock inside the C signal handler, where it can deadlock."""
+        readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+
+        def note(number: int, _: object) -> None:
+            if number != signal.SIGCHLD:
+                self._terminated = True
+
+        def wake() -> None:
+            os.read(readable, 65536)
+            if self._terminated:
+                self._node.end(Ending.SHUT_DOWN, clock())
+            self._step()
+
+        self._loop.add_reader(readable, wake)
+        for number in (signal.SIGCHLD, *STOP_SIGNALS):
+            signal.signal(number, note)
 
     def _fail(self, _: object, context: dict[str, Any]) -> None:
         if not self._finished.done():
@@ -108,10 +128,6 @@ class Supervisor:
                 node.answered(message["query"])
             case "ack":
                 node.acknowledge(message["count"])
-
-    def _shut_down(self) -> None:
-        self._node.end(Ending.SHUT_DOWN, clock())
-        self._step()
 
     def _step(self) -> None:
         if self._finished.done():
