@@ -7,12 +7,22 @@ import asyncio
 from typing import Any
 
 import faust
-from faust.stores import memory
 from faust.transport.drivers import aiokafka as driver
-from faust.types import TP, StoreT, TransportT
+from faust.types import TP, TransportT
+from mode.threads import WorkerThread
+
+
+class DaemonThread(WorkerThread):
+    """A consumer that cannot reach its broker to say goodbye must not keep the process alive."""
+
+    def start(self) -> None:
+        self.daemon = True
+        super().start()
 
 
 class CommittedReader(driver.AIOKafkaConsumerThread):
+    Worker = DaemonThread
+
     def _create_worker_consumer(self, transport: driver.Transport) -> Any:
         """Faust would read the aborted records of a scheduler that has been fenced."""
         consumer = super()._create_worker_consumer(transport)
@@ -58,27 +68,12 @@ class GuardedApp(faust.App):
         return GuardedTransport(self.conf.broker_producer, self)
 
 
-class KeepingStore(memory.Store):
-    async def on_recovery_completed(self, active_tps: set[TP], standby_tps: set[TP]) -> None:
-        """Faust would empty a standby here, and not read those rows again when it takes over."""
-
-
 class ConfirmedTable(faust.Table[bytes, bytes]):
     """Faust sends changes in the background, and commits whether or not they arrived."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._unconfirmed: list[asyncio.Future[Any]] = []
-
-    def _new_store(self) -> StoreT:
-        return KeepingStore(
-            "memory://",
-            self.app,
-            self,
-            table_name=self.name,
-            key_serializer="raw",
-            value_serializer="raw",
-        )
 
     def send_changelog(self, *args: Any, **kwargs: Any) -> Any:
         sent = super().send_changelog(*args, **kwargs)

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
 
 import faust
-from faust.types import TP, StreamT
+from faust.types import TP
 
 from shoal.errors import ShoalError
 from shoal.log import guards
@@ -21,7 +21,7 @@ from shoal_accounting.guards import ConfirmedTable, GuardedApp
 from shoal_accounting.projection import PUBLISH_EVERY, Projection
 
 COMMIT_EVERY = 1.0
-STOP_SECONDS = 5.0
+STOP_SECONDS = 10.0
 
 
 async def serve(context: Context) -> None:
@@ -53,6 +53,10 @@ class Accountant:
             broker_heartbeat_interval=session / 6,
             broker_rebalance_timeout=max(session, REQUEST_TIMEOUT),
             broker_request_timeout=2 * max(session, REQUEST_TIMEOUT),
+            # What is unfinished at a stop or a rebalance is read again, so nothing waits for it.
+            stream_wait_empty=False,
+            # A copy that tails the changelog never resumes after a takeover. The table is small.
+            table_standby_replicas=0,
             Table=ConfirmedTable,
         )
         table: Any = app.Table(
@@ -74,14 +78,14 @@ class Accountant:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._app.stop(), STOP_SECONDS)
 
-    async def _fold(self, stream: StreamT[Any]) -> None:
+    async def _fold(self, stream: faust.Stream[bytes]) -> None:
         # Left to itself, Faust acknowledges a record even if its agent raises.
         manual = stream.noack()
         async for event in manual.events():
             if not self._failure.done():
                 try:
                     fold(self._table, event.message.value or b"")
-                    async with attempt("write to accounting's changelog"):
+                    async with attempt("write to accounting's changelog", None):
                         await self._table.confirm()
                 except Exception as error:
                     # The table is ahead of its changelog now, so this process must not go on.

@@ -1,0 +1,228 @@
+"""Accounting as its readers see it: usage goes into Kafka, and rows come out of the snapshot."""
+
+import asyncio
+import json
+import os
+import sys
+from contextlib import asynccontextmanager
+
+import pytest
+from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from pydantic import SecretStr
+from redis.asyncio import Redis
+
+from shoal.errors import NewerFormatError
+from shoal.log import kafka
+from shoal.log.clients import client_options, running
+from shoal.log.memory import MemoryLog
+from shoal.log.port import LogError
+from shoal.runtime.context import Context
+from shoal.settings import Settings
+from shoal.snapshots import redis
+from shoal.snapshots.memory import MemorySnapshots
+from shoal.snapshots.port import SnapshotError
+from shoal.topics import Outgoing, Stream, Topic
+from shoal.usage import ACCOUNTING, USAGE, resource_hours
+from shoal.wire.envelope import pack
+from shoal.wire.usage import Usage
+from shoal_accounting import embedded, service
+from shoal_accounting.fold import fold, latest
+
+SOURCE = Stream(Topic.USAGE)
+MAIN = (
+    "from shoal.runtime.process import run; from shoal_accounting.service import serve; "
+    "run('accounting', serve)"
+)
+
+
+def usage(queue, time, **fields):
+    """A row whose total is its time, so that a test can tell which report was kept."""
+    plain = {"sub_cluster": "east", "tenant": "default", "user": None, "holding": {}}
+    return Usage(queue=queue, time=time, **(plain | {"total": {"cpu": time}} | fields))
+
+
+def record(*rows):
+    return Outgoing(SOURCE, None, next(pack(rows)))
+
+
+async def eventually(read, expected):
+    for _ in range(300):
+        if (found := await read()) == expected:
+            return
+        await asyncio.sleep(0.1)
+    assert found == expected
+
+
+async def shows(snapshots, expected):
+    async def totals():
+        found = await snapshots.read(ACCOUNTING, [0])
+        rows = json.loads(found[0].sections[USAGE]) if found else []
+        return {row["queue"]: row["total"]["cpu"] for row in rows}
+
+    await eventually(totals, expected)
+
+
+async def committed(settings):
+    layout = settings.planned_layout()
+    async with running(AIOKafkaAdminClient(**client_options(settings)), "connect") as admin:
+        offsets = await admin.list_consumer_group_offsets(layout.group(ACCOUNTING))
+    found = offsets.get(TopicPartition(layout.name(Topic.USAGE), 0))
+    return found.offset if found else 0
+
+
+@asynccontextmanager
+async def serving(serve, context):
+    task = asyncio.create_task(serve(context))
+    try:
+        yield task
+    finally:
+        context.stopping.set()
+        await task
+
+
+def test_hours_are_totalled_by_queue_and_include_what_still_runs():
+    rows = [
+        usage("root.a", 0, total={"cpu": 3_600_000}, holding={"cpu": 2000, "memory": 2**32}),
+        usage("root.a", 9000, total={"gpu": 1_800_000}, holding={"gpu": 1000}, user="ana"),
+    ]
+    assert resource_hours(rows, 1800) == {
+        "root.a": {"cpu_hours": 2, "memory_gib_hours": 2, "gpu_hours": 0.5}
+    }
+
+
+def test_each_row_keeps_its_latest_report_however_often_any_is_read():
+    newest = [usage("a", 2), usage("a", 1, user="ana"), usage("a", 1, sub_cluster="west")]
+    rows = {}
+    for report in [usage("a", 1), *newest, *newest, usage("a", 1)]:
+        fold(rows, record(report).value)
+    assert latest(rows) == newest
+    with pytest.raises(NewerFormatError):
+        fold(rows, b'{"v": 99, "messages": []}')
+
+
+async def test_embedded_accounting_publishes_the_same_rows():
+    context = Context(Settings(), MemoryLog(), MemorySnapshots())
+    async with serving(embedded.serve, context), context.log.writer() as writer:
+        junk = Outgoing(SOURCE, None, b"junk")
+        await writer.write([record(usage("a", 1)), junk, record(usage("a", 2), usage("b", 1))])
+        await shows(context.snapshots, {"a": 2, "b": 1})
+
+
+class FlakySnapshots(MemorySnapshots):
+    failures = 2
+
+    async def write(self, *args):
+        self.failures -= 1
+        if self.failures >= 0:
+            raise SnapshotError("down")
+        return await super().write(*args)
+
+
+@pytest.mark.broker
+async def test_only_committed_usage_counts_and_commits_keep_up(settings, tmp_path, monkeypatch):
+    """Aborted records, junk, 200 transactions and a store that fails at first."""
+    monkeypatch.chdir(tmp_path)
+    topic = settings.planned_layout().name(Topic.USAGE)
+    producer = AIOKafkaProducer(**client_options(settings), transactional_id=topic)
+    async with running(producer, "connect"), kafka.connect(settings) as log:
+        for time in range(1, 201):
+            async with producer.transaction():
+                last = await producer.send_and_wait(topic, record(usage("a", time)).value)
+            if time == 1:
+                await producer.begin_transaction()
+                await producer.send_and_wait(topic, record(usage("zombie", 1)).value)
+                await producer.abort_transaction()
+                async with producer.transaction():
+                    await producer.send(topic, b"\xffjunk")
+                    await producer.send(topic, None, key=b"no value")
+        context = Context(settings, log, FlakySnapshots())
+        async with serving(service.serve, context):
+            await shows(context.snapshots, {"a": 200})
+            for _ in range(100):  # Ten commits or so: too few to pass one transaction with each.
+                if await committed(settings) > last.offset:
+                    break
+                await asyncio.sleep(0.1)
+            assert await committed(settings) == last.offset + 1
+            assert context.health.ok
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.broker
+async def test_no_commit_passes_a_record_whose_change_the_broker_refused(settings):
+    """The changelog takes small records only: the first and third fit, the second does not."""
+    changelog = settings.planned_layout().name(Topic.ACCOUNTING_CHANGELOG)
+
+    async def limit(size):
+        configs = {"max.message.bytes": str(size), "cleanup.policy": "compact"}
+        async with running(AIOKafkaAdminClient(**client_options(settings)), "connect") as admin:
+            await admin.alter_configs(
+                [ConfigResource(ConfigResourceType.TOPIC, changelog, configs)]
+            )
+
+    await limit(1000)
+    async with kafka.connect(settings) as log, log.writer() as writer:
+        large = usage("b", 1, user="u" * 2000)
+        await writer.write([record(usage("a", 1)), record(large), record(usage("c", 1))])
+        with pytest.raises(LogError, match="changelog"):
+            await asyncio.wait_for(service.serve(Context(settings, log, MemorySnapshots())), 60)
+        assert await committed(settings) <= 1
+
+        await limit(100_000)
+        context = Context(settings, log, MemorySnapshots())
+        async with serving(service.serve, context):
+            await shows(context.snapshots, {"a": 1, "b": 1, "c": 1})
+
+
+@pytest.mark.broker
+async def test_a_second_copy_carries_on_after_a_kill_and_after_redis_forgets(settings):
+    env = dict(os.environ)
+    for name, value in settings.model_dump(exclude_defaults=True).items():
+        text = value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+        env[f"SHOAL_{name.upper()}"] = text
+    copies = {}
+
+    async def start():
+        process = await asyncio.create_subprocess_exec(sys.executable, "-c", MAIN, env=env)
+        copies[process.pid] = process
+
+    async def is_committed():
+        return await committed(settings) > 1
+
+    async def members():
+        async with running(AIOKafkaAdminClient(**client_options(settings)), "connect") as admin:
+            (answer,) = await admin.describe_consumer_groups([log.layout.group(ACCOUNTING)])
+        return answer.groups[0][2], len(answer.groups[0][5])
+
+    async with kafka.connect(settings) as log, redis.connect(settings) as snapshots:
+        try:
+            async with log.writer("scheduler" + settings.topic_prefix) as writer:
+                await start()
+                await writer.write([record(usage("early", 7), usage("a", 1))])
+                await shows(snapshots, {"early": 7, "a": 1})
+                await start()
+                await eventually(members, ("Stable", 2))
+                await writer.write([record(usage("a", 2))])
+                await shows(snapshots, {"early": 7, "a": 2})
+                # Once it is committed, only the changelog can give `early` to the survivor.
+                await eventually(is_committed, True)
+                owner = (await snapshots.read(ACCOUNTING, [0]))[0].stamp.owner
+                await writer.write([record(usage("a", 3), usage("b", 1))])
+                copies[int(owner.rpartition(":")[2])].kill()
+                await writer.write([record(usage("b", 5))])
+            await shows(snapshots, {"early": 7, "a": 3, "b": 5})
+
+            async with Redis.from_url(settings.redis_url.get_secret_value()) as client:
+                keys = [key async for key in client.scan_iter(f"*{settings.topic_prefix}*")]
+                assert await client.delete(*keys)
+            await shows(snapshots, {"early": 7, "a": 3, "b": 5})
+
+            (survivor,) = (copy for copy in copies.values() if copy.returncode is None)
+            survivor.terminate()
+            assert await survivor.wait() == 0
+        finally:
+            for copy in copies.values():
+                if copy.returncode is None:
+                    copy.kill()
+                await copy.wait()
