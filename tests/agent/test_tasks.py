@@ -1,8 +1,6 @@
 """What a task is given, how it is stopped, and what is reported of it. Processes are real."""
 
-import asyncio
 import os
-import signal
 import time
 from base64 import b64decode
 
@@ -182,17 +180,13 @@ async def test_only_the_old_logs_of_ended_tasks_are_cleaned_up(node, tmp_path):
     assert text(await read_logs(node, "old")) == "running\n"
 
 
-async def test_hundreds_of_exits_at_once_are_all_heard(node):
-    """More SIGCHLDs come during one step than the supervisor's wake-up pipe may hold."""
-    many = range(500)
-    await node.send(*(m for i in many for m in (node.grant(i), launch(i, "sleep", "60"))))
-    await node.hear(Topic.TASK_REPORTS, TaskStarted, count=len(many))
-    supervisor = psutil.Process(node.settings.folder().running()[0].pid).parent()
-    await node.send(*map(node.revoke, many))
-    while len(await node.said(Topic.TASK_REPORTS, TaskExited)) < len(many):
-        for _ in many:
-            supervisor.send_signal(signal.SIGCHLD)
-            os.sched_yield()
-        await asyncio.sleep(0)
-    assert supervisor.children() == []
+async def test_a_storm_of_exits_does_not_upset_a_busy_supervisor(node):
+    """One task raises SIGCHLD as fast as thousands of dying ones would, while others start."""
+    many = range(1, 300)
+    storm = "i=0; while [ $((i += 1)) -lt 2000000 ]; do kill -s CHLD $PPID; done"
+    await node.run(0, "sh", "-c", storm)
+    await node.send(*(m for i in many for m in (node.grant(i), launch(i, "true"))))
+    await node.hear(Topic.TASK_REPORTS, TaskExited, lambda e: e.index > 0, count=len(many))
+    await node.send(node.revoke(0))
+    await node.stopped(0)
     assert node.settings.folder().supervisor_log.read_text() == ""
