@@ -29,6 +29,7 @@ from shoal.wire.envelope import pack
 from shoal.wire.usage import Usage
 from shoal_accounting import embedded, service
 from shoal_accounting.fold import fold, latest
+from shoal_accounting.guards import ConfirmedTable
 
 SOURCE = Stream(Topic.USAGE)
 MAIN = (
@@ -173,6 +174,28 @@ async def test_no_commit_passes_a_record_whose_change_the_broker_refused(setting
         context = Context(settings, log, MemorySnapshots())
         async with serving(service.serve, context):
             await shows(context.snapshots, {"a": 1, "b": 1, "c": 1})
+
+
+@pytest.mark.broker
+async def test_no_commit_passes_a_record_that_is_still_being_folded(settings, monkeypatch):
+    held, go_on, confirm = asyncio.Event(), asyncio.Event(), ConfirmedTable.confirm
+
+    async def slow_at_first(table):
+        if not held.is_set():
+            held.set()
+            await go_on.wait()
+        await confirm(table)
+
+    monkeypatch.setattr(ConfirmedTable, "confirm", slow_at_first)
+    monkeypatch.setattr(service, "COMMIT_EVERY", 0.2)
+    async with kafka.connect(settings) as log, log.writer() as writer:
+        await writer.write([record(usage(queue, 1)) for queue in "abc"])
+        async with serving(service.serve, Context(settings, log, MemorySnapshots())):
+            await held.wait()
+            await asyncio.sleep(5 * service.COMMIT_EVERY)
+            assert await committed(settings) == 0
+            go_on.set()
+            await eventually(lambda: committed(settings), 3)
 
 
 @pytest.mark.broker

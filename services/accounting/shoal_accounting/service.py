@@ -78,7 +78,7 @@ class Accountant:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._app.stop(), STOP_SECONDS)
 
-    async def _fold(self, stream: faust.Stream[bytes]) -> None:
+    async def _fold(self, stream: Any) -> None:
         # Left to itself, Faust acknowledges a record even if its agent raises.
         manual = stream.noack()
         async for event in manual.events():
