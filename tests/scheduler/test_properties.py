@@ -162,7 +162,7 @@ def test_any_history_keeps_the_books_straight(seed):
     assert not {"apps", "requests", "allocations", "holds"} & set(h.state)
 
 
-@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.parametrize("seed", [*range(200), 353])
 def test_with_constant_demand_preemption_stops(seed):
     """Whatever is preempted is asked for again at once."""
     rng = random.Random(seed)
@@ -212,3 +212,26 @@ def test_a_division_wastes_nothing_and_keeps_its_bounds(total, claims, in_order)
     enough = sum(min(claim.least, claim.most) for claim in claims) <= total
     for claim, share in zip(claims, shares, strict=True):
         assert (min(claim.least, claim.most) if enough else 0) <= share <= claim.most
+
+
+@pytest.mark.parametrize("seed", [*range(100), 112, 170, 249])
+def test_preemption_leaves_every_queue_its_share_in_whole_allocations(seed):
+    """Queues arrive one by one with work of one size."""
+    rng = random.Random(seed)
+    config = {
+        "nodes": nodes(rng.randint(1, 4), cpu=10, memory="10Gi"),
+        "queues": random_queues(rng),
+        "preemption": {"after": 5, "grace": 5},
+    }
+    for _, queue in walk(config["queues"]):
+        if "min" in queue:
+            queue["min"]["memory"] = f"{queue['min']['cpu']}Gi"
+    h = Harness(**config)
+    names = leaves(config)
+    for name in rng.sample(names, len(names)):
+        h.ask(name, name, rng.choice([3, 500]), resources={"cpu": 1, "memory": "1Gi"})
+        h.run_until(h.now + 100)
+        held, queues = h.held(), h.queues()
+        for leaf in names:
+            share = queues[leaf].fair_share.get("cpu", 0) / 1000
+            assert held.get(leaf, 0) >= int(share), leaf

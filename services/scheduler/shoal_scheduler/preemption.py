@@ -11,8 +11,8 @@ from heapq import heappop, heappush
 from shoal.config.model import Preemption
 from shoal.quantities import Amounts
 from shoal_scheduler.books import Books, is_being_preempted
-from shoal_scheduler.queues import Queue
-from shoal_scheduler.ranking import Standing, guaranteed
+from shoal_scheduler.queues import Queue, Rank
+from shoal_scheduler.ranking import guaranteed
 from shoal_scheduler.schedulable import Allocation, App, Hold, Request, Schedulable, turn
 from shoal_scheduler.shapes import Shape
 from shoal_scheduler.shares import Shares, active_shares, fair_shares
@@ -264,15 +264,14 @@ def _turns(member: Schedulable, given_up: set[Shape]) -> Iterator[Request]:
         app: sorted((r for line in app.lines.values() for r in line), key=turn, reverse=True)
         for app in apps
     }
-    heap: list[tuple[int, Standing, int, App]] = []
+    heap: list[tuple[Rank, App]] = []
 
     def enqueue(app: App) -> None:
         line = lines[app]
         while line and (line[-1].shape in given_up or len(line[-1].holds) == line[-1].waiting):
             line.pop()
         if line:
-            standing = leaf.standing_of(app, line[-1].shape.kind, app.future_usage())
-            heappush(heap, (-line[-1].priority, standing, app.number, app))
+            heappush(heap, (leaf.rank(app, line[-1], app.future_usage()), app))
 
     for app in apps:
         enqueue(app)

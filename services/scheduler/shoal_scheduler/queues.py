@@ -47,6 +47,7 @@ class Queue(Schedulable):
         self.policy = spec.policy
         self.queues: dict[str, Queue] = {}
         self.apps: dict[App, None] = {}
+        """Oldest first."""
         self.waiting: dict[Shape, int] = {}
         """For its own admitted apps."""
         self.running_apps = 0
@@ -83,6 +84,11 @@ class Queue(Schedulable):
     @property
     def preemptable(self) -> bool:
         return self.spec.preemptable
+
+    @property
+    def seniority(self) -> int:
+        """That of its oldest app."""
+        return min((next(iter(q.apps)).number for q in self.subtree() if q.apps), default=0)
 
     def subtree(self) -> Iterator["Queue"]:
         """Itself and its descendants, each before its children."""
@@ -150,7 +156,7 @@ class Queue(Schedulable):
             if not child.wanted & fitting:
                 continue
             request = child.assign(fitting)
-            rank = self.rank(child, request)
+            rank = self.rank(child, request, child.usage)
             if best is None or rank < best[0]:
                 best = rank, request
             if rank <= hope:
@@ -167,11 +173,11 @@ class Queue(Schedulable):
     def standing_of(self, child: Schedulable, kind: Kind, usage: Amounts) -> Standing:
         return standing(self.policy, kind, usage, child.min_share, child.weight, self._shapes.scale)
 
-    def rank(self, child: Schedulable, request: Request) -> Rank:
-        """The child's rank if that request is what it would serve next."""
+    def rank(self, child: Schedulable, request: Request, usage: Amounts) -> Rank:
+        """The child's rank, at that usage, if that request is what it would serve next."""
         priority = request.priority if child is request.app else 0
-        tier, level = self.standing_of(child, request.shape.kind, child.usage)
-        age = request.app.number if self.policy == "fifo" else child.number
+        tier, level = self.standing_of(child, request.shape.kind, usage)
+        age = child.seniority if self.policy == "fifo" else child.number
         return -priority, tier, level, age, child.name, child.number, child
 
     def contenders(self) -> Iterator[Schedulable]:

@@ -151,6 +151,8 @@ def restore(books: Books, state: Tables) -> None:
         leaf = books.hierarchy.queue(row["queue"])
         apps[number] = App(row["tenant"], row["name"], leaf, row["user"], number, row["started"])
         books.enter_app(apps[number], admitted=row["admitted"])
+    for leaf in books.root.subtree():
+        leaf.apps = dict.fromkeys(sorted(leaf.apps, key=lambda app: app.number))
     requests: dict[int, Request] = {}
     for number, row in numbered("requests"):
         app = apps[row["app"]]

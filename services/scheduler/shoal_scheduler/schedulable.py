@@ -60,6 +60,11 @@ class Schedulable(ABC):
     @abstractmethod
     def preemptable(self) -> bool: ...
 
+    @property
+    def seniority(self) -> int:
+        """Lower is older."""
+        return self.number
+
     @abstractmethod
     def allowed(self) -> int:
         """The shapes that its own limits let it take now."""

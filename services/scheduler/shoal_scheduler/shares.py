@@ -11,7 +11,7 @@ from typing import NamedTuple
 from shoal.quantities import Amounts
 from shoal_scheduler.books import Books
 from shoal_scheduler.queues import Queue
-from shoal_scheduler.schedulable import Schedulable
+from shoal_scheduler.schedulable import App, Schedulable
 from shoal_scheduler.shapes import Shape, add
 
 # Shares are divided in parts this much finer than an amount and rounded once at the end, so that
@@ -108,7 +108,7 @@ def _spread(
             continue
         in_order = queue.policy == "fifo"
         if in_order:
-            children.sort(key=_seniority)
+            children.sort(key=_turn_under_fifo)
         weights = [max(round(c.weight * _WEIGHT_PARTS), int(c.weight > 0)) for c in children]
         fine |= {child: {} for child in children}
         for name, total in fine[queue].items():
@@ -126,11 +126,10 @@ def _spread(
     }
 
 
-def _seniority(member: Schedulable) -> tuple[int, float]:
-    if isinstance(member, Queue):
-        apps = (app.number for queue in member.subtree() for app in queue.apps if app.admitted)
-        return 0, min(apps, default=float("inf"))
-    return -member.priority, member.number
+def _turn_under_fifo(member: Schedulable) -> tuple[int, int]:
+    # What runs counts too, or an app would lose its place by being served.
+    requests = member.requests.values() if isinstance(member, App) else ()
+    return -max((request.priority for request in requests), default=0), member.seniority
 
 
 def _find_usable(books: Books, queue: Queue, possible: int, usable: Shares, of_apps: bool) -> Extra:

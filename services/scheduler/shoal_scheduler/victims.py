@@ -6,7 +6,6 @@ from heapq import heapify, heappop, heappush
 from shoal.quantities import Amounts, fits
 from shoal_scheduler.books import Books
 from shoal_scheduler.nodes import Node
-from shoal_scheduler.queues import Queue
 from shoal_scheduler.ranking import guaranteed
 from shoal_scheduler.schedulable import Allocation, Ending, Request, Schedulable
 from shoal_scheduler.shapes import Shape
@@ -17,15 +16,23 @@ Cost = tuple[int, int]
 """How many are evicted, then minus the number of the oldest of them."""
 
 
-def keeps_its_share(member: Schedulable, shape: Shape) -> bool:
-    """Whether it has its share and its minimum without what is leaving, which has this shape."""
+def keeps_its_share(member: Schedulable, shape: Shape, *, rounded: bool = True) -> bool:
+    """Whether it has its share and its minimum without what is leaving, which has this shape.
+
+    A `rounded` share counts in whole allocations. Otherwise ten queues that each hold 4, on shares
+    of 3.6, would leave an eleventh with nothing.
+    """
     if member.parent is None:
         return False
-    usage, share = member.future_usage(), member.fair_share
-    if not any(usage[name] >= share.get(name, 0) for name in shape.amounts):
-        return False
+    usage = member.future_usage()
+    kept = [
+        name
+        for name, amount in shape.amounts.items()
+        if usage[name] + (amount - 1 if rounded else 0) >= member.fair_share.get(name, 0)
+    ]
     names = guaranteed(member.parent.policy, shape.kind, member.min_share)
-    return not names or any(usage[n] >= min(member.min_share[n], share.get(n, 0)) for n in names)
+    has_minimum = not names or any(n in kept or usage[n] >= member.min_share[n] for n in names)
+    return bool(kept) and has_minimum
 
 
 def is_in_the_way(allocation: Allocation) -> bool:
@@ -178,19 +185,17 @@ class Search:
         """Judged with the victim already counted as leaving."""
         app, shape = victim.request.app, victim.request.shape
         mine = self._request
-        member: Schedulable = app.queue
-        if app.queue is mine.app.queue:
-            if self._claimant is app or isinstance(self._claimant, Queue):
-                return False
-            if victim.request.priority > mine.priority:
-                return False
-            member = app
-        while (meeting := member.parent) and keeps_its_share(member, shape):
+        if app.queue is self._claimant:
+            return False
+        member: Schedulable = app if app.queue is mine.app.queue else app.queue
+        # A large allocation is not rounded away for the sake of a small one.
+        rounded = fits(shape.amounts, mine.shape.amounts)
+        while (meeting := member.parent) and keeps_its_share(member, shape, rounded=rounded):
             if rival := self._above.get(meeting):
                 # Where their lines meet, allocation itself must prefer the claimant's side.
                 # Otherwise the victim's side would win the room back, and lose it again.
-                ours = meeting.standing_of(rival, mine.shape.kind, rival.future_usage())
-                theirs = meeting.standing_of(member, shape.kind, member.future_usage())
-                return rival is not member and (ours < theirs or meeting.policy == "fifo")
+                ours = meeting.rank(rival, mine, rival.future_usage())
+                theirs = meeting.rank(member, victim.request, member.future_usage())
+                return rival is not member and ours[:4] < theirs[:4]
             member = meeting
         return False

@@ -106,9 +106,9 @@ def _ahead(books: Books, request: Request) -> str:
     bit, ahead = request.shape.bit, []
     for member in reversed(list(takewhile(lambda m: m.wanted & bit, request.app.lineage()))):
         if queue := member.parent:
-            mine = queue.rank(member, request)
+            mine = queue.rank(member, request, member.usage)
             rivals = (c for c in queue.contenders() if c is not member and c.wanted & bit)
-            ranks = sorted(queue.rank(rival, rival.assign(bit)) for rival in rivals)
+            ranks = sorted(queue.rank(rival, rival.assign(bit), rival.usage) for rival in rivals)
             ahead += [
                 f"{'queue' if isinstance(rank[-1], Queue) else 'app'} {rank[-1].name}"
                 for rank in ranks
