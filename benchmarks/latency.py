@@ -21,6 +21,7 @@ import uvloop
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from shoal.errors import ShoalError
+from shoal.log import guards
 from shoal.log.admin import admin_client, create_topics, read_layout
 from shoal.log.clients import client_options, partition_of, running
 from shoal.settings import Settings
@@ -35,7 +36,9 @@ async def open_reader(stack, settings, layout, streams):
     consumer = AIOKafkaConsumer(**client_options(settings), **READING, consumer_timeout_ms=5000)
     consumer.assign(partitions)
     await stack.enter_async_context(running(consumer, "read"))
-    await consumer.seek_to_end()
+    guards.fetch_together(consumer)
+    for partition in partitions:
+        await consumer.position(partition)  # Settles on the end before anything is published.
     return consumer
 
 
@@ -61,7 +64,8 @@ async def relay_partition(stack, settings, layout, hop, partition):
                 writes = {events: record.value.replace(b'"request"', b'"allocated"')}
             elif home == partition:
                 accepted = record.value.replace(b'"request"', b'"accepted"')
-                writes = {events: accepted, Stream(Topic.SCHEDULER_INBOX): record.value}
+                onward = Stream(Topic.SCHEDULER_INBOX), Stream(Topic.HISTORY)
+                writes = {events: accepted, **dict.fromkeys(onward, record.value)}
             else:
                 continue
             async with producer.transaction():

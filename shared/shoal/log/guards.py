@@ -1,6 +1,7 @@
 """Repairs to aiokafka 0.14, and every use of its private parts. docs/runtime.md has the reasons."""
 
 import asyncio
+import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,6 +14,9 @@ from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.structs import OffsetAndMetadata
 
 CLOSE_TIMEOUT = 1.0
+
+# Otherwise a command that sets up no logging prints a warning for every connection and retry.
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 
 
 def install() -> None:
