@@ -89,7 +89,7 @@ class Request:
     @classmethod
     def from_row(cls, key: str, row: Row) -> Self:
         tenant, app, request_id = key.split("\t")
-        fields = row | {"given": dict(row["given"]), "to_ask": list(row["to_ask"])}
+        fields: Row = row | {"given": dict(row["given"]), "to_ask": list(row["to_ask"])}
         need = Need(
             tuple(sorted(fields.pop("amounts").items())),
             tuple(fields.pop("sub_clusters")),
