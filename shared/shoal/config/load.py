@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from shoal.config.advice import advise
 from shoal.config.document import Location, Remark, Section, overlay, place_of, read_bytes
-from shoal.config.model import Config, Misfit
+from shoal.config.model import CONFIG_VERSION, Config, Misfit
 from shoal.config.yaml_file import parse_yaml
 from shoal.config.yarn import Allocations, read_allocations
 from shoal.errors import NewerFormatError, ShoalError
@@ -33,7 +33,7 @@ class Loaded(NamedTuple):
 
 
 def load_config(path: Path | str, *, running: Config | None = None) -> Loaded:
-    """Read either format. What an XML file has no words for is kept from `running`."""
+    """Read either format. An XML file keeps the nodes, groups, grace and ids of `running`."""
     path = Path(path)
     content = read_bytes(path)
     if path.suffix.lower() != ".xml" and not _XML_START.match(content):
@@ -58,13 +58,15 @@ def build_config(data: dict[str, Any], path: Path | str) -> Loaded:
         data["preemption"] = None
     if not isinstance(data.get("queues"), str):
         return _validate(data, path, [])
+    if not data["queues"].isprintable():
+        raise place_of(data, ["queues"], path).error("queues: this is not the name of a file")
     try:
         content = read_bytes(included := path.parent / data.pop("queues"))
     except ShoalError as error:
         raise place_of(data, ["queues"], path).error(
             f"queues takes a list, or the name of a fair-scheduler.xml: {error}"
         ) from None
-    del data.places["queues"]
+    data.places.pop("queues", None)
     allocations = read_allocations(content, included)
     return _validate(_combine(allocations, data), path, allocations.remarks)
 
@@ -99,8 +101,10 @@ def _beyond_xml(running: Config, allocations: Allocations) -> dict[str, Any]:
 
 
 def _validate(data: Section, path: Path, remarks: list[Remark]) -> Loaded:
-    if isinstance(version := data.get("version"), int) and version > Config().version:
-        raise NewerFormatError(str(path), version, Config().version)
+    if re.fullmatch(r"[0-9]{1,9}", str(data.get("version"))):
+        version = data["version"] = int(data["version"])
+        if version > CONFIG_VERSION:
+            raise NewerFormatError(str(path), version, CONFIG_VERSION)
     for key in _SCENARIO_KEYS:
         if key in data:
             raise place_of(data, [key], path).error(
@@ -125,7 +129,11 @@ def _causes(error: ValidationError, data: Section, path: Path) -> list[str]:
             culprit += raised.location
         elif isinstance(value := details["input"], dict):
             culprit += tuple(key for key in value if cause.startswith(f"unknown field {key!r}"))
-        message = at(_by_name(data, location), _PLAINER.get(details["type"], cause))
+        if details["input"] is None:
+            cause = "has no value: give one, or remove it"
+        else:
+            cause = _PLAINER.get(details["type"], cause)
+        message = at(_by_name(data, location), cause)
         causes.append(place_of(data, culprit, path).says(message))
     return causes
 

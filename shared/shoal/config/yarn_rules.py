@@ -1,5 +1,6 @@
 """YARN's `<queuePlacementPolicy>`, as Shoal's placement rules."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from shoal.config import yarn_values
@@ -22,10 +23,13 @@ DEFAULT_RULES = ({"rule": "specified"}, {"rule": "user"}, {"rule": "default"})
 """YARN's two, and a third for what YARN never sees: a request without a user."""
 
 
-def read_rules(policy: Element, remarks: list[Remark]) -> Items:
-    """The rules, refused wherever YARN refuses them."""
+def read_rules(policy: Element, remarks: list[Remark]) -> Sequence[object]:
+    """The rules, refused where YARN finds their order or their nesting wrong."""
+    if not (elements := _rules_in(policy, remarks)):
+        remarks.append((policy.place, "<queuePlacementPolicy> is ignored, as it has no <rule>"))
+        return DEFAULT_RULES
     rules = Items()
-    for element in policy.children:
+    for element in elements:
         if rules and _always_decides(rules[-1]):
             raise element.place.error(
                 f"this rule can never be reached: the one on line "
@@ -33,14 +37,21 @@ def read_rules(policy: Element, remarks: list[Remark]) -> Items:
                 'Remove this one, or give that one create="false"'
             )
         rules.add(_rule(element, remarks), element.place)
-    if not rules:
-        raise policy.place.error("<queuePlacementPolicy> has no <rule>: add one, or remove it")
     if not _always_decides(rules[-1]):
-        raise policy.children[-1].place.error(
+        raise elements[-1].place.error(
             'the last rule may not decide: follow it with <rule name="default"/> '
             'or <rule name="reject"/>'
         )
     return rules
+
+
+def _rules_in(element: Element, remarks: list[Remark]) -> list[Element]:
+    remarks += [
+        (child.place, f"<{child.tag[:60]}> is ignored: did you mean <rule>?")
+        for child in element.children
+        if child.tag != "rule"
+    ]
+    return [child for child in element.children if child.tag == "rule"]
 
 
 def _always_decides(rule: Section) -> bool:
@@ -49,14 +60,12 @@ def _always_decides(rule: Section) -> bool:
     return rule.get("create", True) and ("parent" not in rule or _always_decides(rule["parent"]))
 
 
-def _rule(element: Element, remarks: list[Remark]) -> Section:
+def _rule(element: Element, remarks: list[Remark], *, nested: bool = False) -> Section:
     place, attributes = element.place, element.attributes
     if not (name := attributes.get("name", "").strip()):
-        raise place.error(f"<{element.tag[:60]}> needs a name, such as specified or default")
+        raise place.error("<rule> needs a name, such as specified or default")
     if name not in _RULES:
         raise place.error(f"unknown rule {name[:60]!r}; did you mean {nearest(name, _RULES)!r}?")
-    if element.tag != "rule":
-        remarks.append((place, f"<{element.tag[:60]}> is read as <rule>"))
     remarks += element.unknown_attributes("name", "create", "queue")
 
     rule = Section()
@@ -72,12 +81,15 @@ def _rule(element: Element, remarks: list[Remark]) -> Section:
         else:
             rule.put("queue", queue, place)
 
-    if element.children:
-        *ignored, inner = element.children
+    inside = _rules_in(element, remarks)
+    if nested:
+        remarks += [(e.place, "this rule is ignored: rules nest only one deep") for e in inside]
+    elif inside:
+        *ignored, inner = inside
         remarks += [(e.place, "this rule is ignored: the last inner one counts") for e in ignored]
         if inner.attributes.get("name") == _NESTED:
             raise inner.place.error(f"{_NESTED} cannot be inside another rule")
-        rule.put("parent", _rule(inner, remarks), inner.place)
+        rule.put("parent", _rule(inner, remarks, nested=True), inner.place)
     elif name == _NESTED:
         raise place.error(f"{_NESTED} needs a <rule> inside it, which yields the parent queue")
     return rule
