@@ -48,6 +48,23 @@ def user_name() -> str | None:
         return None
 
 
+async def unfinished_requests(client: "Client", app: str) -> list[str]:
+    """Their ids, from the router alone: a whole `sync` would wait for a scheduler that is down."""
+    from shoal import Sync
+
+    ids: list[str] = []
+    async with asyncio.timeout(ANSWER_SECONDS):
+        question = Sync(app=app)
+        cursor = await client.cursor(app=app)
+        await client.publish([question])
+        async for event in client.events(app=app, cursor=cursor):
+            if event.type == "synced":
+                ids += (request.request_id for request in event.requests)
+                if event.last:
+                    break
+    return sorted(ids)
+
+
 async def find_app(client: "Client", name: str) -> str:
     """The app of that name or, if it has no unfinished request, that of the set of that name."""
     from shoal.messages.task_sets import MAX_SET_NAME
@@ -55,7 +72,7 @@ async def find_app(client: "Client", name: str) -> str:
     name = name.strip()
     could_be_set = len(name) <= MAX_SET_NAME and not name.startswith(SET_APP_PREFIX)
     for app in [name, app_of_set(name)] if could_be_set else [name]:
-        if (await client.sync(app, timeout=ANSWER_SECONDS)).requests:
+        if await unfinished_requests(client, app):
             return app
     raise ShoalError(f"no app or task set named {name!r} has anything running or waiting")
 
@@ -65,9 +82,10 @@ def reasons(explanation: "Explanation") -> list[str]:
     lines = []
     for answer in explanation.answers:
         where = f" in {answer.sub_cluster}" if answer.sub_cluster else ""
-        lines += [
-            f"{w.request_id}: {w.count:,} waiting{where}: {w.message}" for w in answer.requests
-        ]
+        for wait in answer.requests:
+            # A set's request is the manager's own, and its id tells a person nothing.
+            lead = "" if answer.app.startswith(SET_APP_PREFIX) else f"{wait.request_id}: "
+            lines.append(f"{lead}{wait.count:,} waiting{where}: {wait.message}")
         if answer.omitted:
             lines.append(f"and {answer.omitted:,} more requests{where}")
     return lines + [f"the scheduler of {name} did not answer" for name in explanation.silent]

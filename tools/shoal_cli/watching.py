@@ -72,7 +72,7 @@ class AttemptOutput:
         self._client = client
         self._query = attempt.model_dump(include={"set", "run", "index", "attempt", "node"})
         self.attempt = attempt.attempt
-        self._offset = 0
+        self.offset = 0
         self._output = TaskOutput()
         self._copying = asyncio.Lock()
 
@@ -81,13 +81,13 @@ class AttemptOutput:
         async with self._copying:
             while True:
                 try:
-                    answer = await self._client.get("/v1/logs", **self._query, offset=self._offset)
+                    answer = await self._client.get("/v1/logs", **self._query, offset=self.offset)
                 except GatewayError as error:
                     return str(error)
                 for log in answer["logs"]:
                     data = base64.b64decode(log["data"])
                     self._output.write(data)
-                    self._offset += len(data)
+                    self.offset += len(data)
                 if not answer["truncated"]:
                     return f"{answer['silent'][0]} did not answer" if answer["silent"] else None
 
@@ -138,10 +138,14 @@ class Watch:
             note(f"Attempt {event.attempt} failed ({describe_failure(event)}); trying again.")
 
     async def _copy_output(self) -> None:
+        """Each look is a round trip to the node, so a quiet task is looked at less often."""
+        pause = 1.0
         while True:
-            await asyncio.sleep(1)
-            if self._output:
-                await self._output.copy()
+            await asyncio.sleep(pause)
+            if output := self._output:
+                before = output.offset
+                await output.copy()
+                pause = 1 if output.offset > before else min(1.5 * pause, 5)
 
     async def _explain_waits(self) -> None:
         said: list[str] = []

@@ -7,6 +7,7 @@ then jumps to the next deadline or timer, which is why an idle stretch costs not
 import heapq
 import math
 import random
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,6 +29,9 @@ from shoal.validation import lower_case
 Message = dict[str, Any]
 
 STEPS_PER_INSTANT = 100_000
+
+_TO_ROUTE = re.compile(rb'"(?:resources|returned|agent_shapes)"')
+"""Found in a request, in work that came back, and in news of nodes."""
 
 
 class SimulationError(ShoalError):
@@ -194,7 +198,7 @@ class Cluster:
     def _settle(self) -> None:
         if not self.steps:
             self._boot()
-        while self._round() or self._show_changes():
+        while self._round():
             pass
 
     def _boot(self) -> None:
@@ -223,25 +227,17 @@ class Cluster:
         return owner.deadline is not None and owner.deadline <= self.now
 
     def _may_route(self, owner: _Owner) -> bool:
-        return self._is_due(owner) or any(
-            not isinstance(item, Record) or item.stream.topic is Topic.REQUESTS
-            for item in owner.inbox
+        """Loads matter only to a router that is about to choose between sub-clusters."""
+        return len(self.control.claims) > 1 and (
+            self._is_due(owner)
+            or any(not isinstance(i, Record) or _TO_ROUTE.search(i.value) for i in owner.inbox)
         )
 
-    def _show_changes(self) -> bool:
-        """With several sub-clusters, waiting work may move, so routers see how an instant ended."""
-        if len(self.control.claims) < 2:
-            return False
-        shown = [self._show(o, o.service.watches) for o in self._all_owners() if o.service.watches]
-        return any(shown)
-
-    def _show(self, owner: _Owner, watched: tuple[str, str]) -> bool:
-        view = self._view(watched)
-        if view is owner.observed:
-            return False
-        owner.observed = view
-        owner.inbox.insert(1 if owner.inbox and isinstance(owner.inbox[0], Control) else 0, view)
-        return True
+    def _show(self, owner: _Owner, watched: tuple[str, str]) -> None:
+        if (view := self._view(watched)) is not owner.observed:
+            owner.observed = view
+            after_control = bool(owner.inbox) and isinstance(owner.inbox[0], Control)
+            owner.inbox.insert(int(after_control), view)
 
     def _view(self, watched: tuple[str, str]) -> Observed:
         """A summary takes time in proportion to the nodes, so only stale ones are built again."""

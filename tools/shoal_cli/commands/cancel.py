@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from shoal.errors import ShoalError
-from shoal_cli.remote import ANSWER_SECONDS, with_client
+from shoal_cli.remote import ANSWER_SECONDS, unfinished_requests, with_client
 from shoal_cli.render import JsonFlag, counted, print_json, say, some
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def cancel(
 
 
 async def _cancel_app(client: "Client", name: str, request_id: str | None) -> list[str]:
-    known = sorted((await client.sync(name, timeout=ANSWER_SECONDS)).requests)
+    known = await unfinished_requests(client, name)
     if not known:
         raise ShoalError(f"no app named {name!r} has anything running or waiting")
     if request_id is not None and request_id.strip() not in known:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 FAILURES_SHOWN = 5
 INTERRUPTED = 130
+SLOW_SECONDS = 8
 
 app = typer.Typer()
 
@@ -79,6 +80,9 @@ def run(
         "env": _environment(env or []),
         "cwd": _folder(cwd),
     }
+    for text in (*command, *(env or ()), str(fields["cwd"])):
+        if re.search(r"[\ud800-\udfff]", text):
+            raise ShoalError(f"{os.fsencode(text)[:60]!r} is not UTF-8, so it cannot be sent")
     try:
         task_set = SubmitSet.model_validate(fields)
     except ValidationError as error:
@@ -110,8 +114,17 @@ def _folder(given: str | None) -> str:
         raise ShoalError("the current folder no longer exists: give --cwd a full path") from None
 
 
+async def _submit(client: "Client", task_set: "SubmitSet") -> "SetHandle":
+    remark = f"Waiting for the cluster to accept {task_set.set}: see `shoal status`."
+    reminder = asyncio.get_running_loop().call_later(SLOW_SECONDS, note, remark)
+    try:
+        return await client.submit(task_set)
+    finally:
+        reminder.cancel()
+
+
 async def _detach(client: "Client", task_set: "SubmitSet", as_json: bool) -> int:
-    handle = await client.submit(task_set)
+    handle = await _submit(client, task_set)
     if as_json:
         print_json({"set": handle.name, "run": handle.run, "counts": handle.counts.model_dump()})
     else:
@@ -124,7 +137,7 @@ async def _attend(client: "Client", task_set: "SubmitSet", as_json: bool) -> int
 
     began = time.monotonic()
     interrupted = _catch_interrupts(task_set.set)
-    handle = await client.submit(task_set)
+    handle = await _submit(client, task_set)
     if not as_json and handle.counts.total != 1:
         note(f"Running {counted(handle.counts.total, 'task')} as {handle.name}.")
     watch = Watch(client, handle, for_people=not as_json)

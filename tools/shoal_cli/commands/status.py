@@ -1,6 +1,7 @@
 """`shoal status`: the cluster's health."""
 
-from typing import Any
+import asyncio
+from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -8,6 +9,11 @@ from shoal.errors import ShoalError
 from shoal_cli.local.state import processes
 from shoal_cli.remote import with_client
 from shoal_cli.render import JsonFlag, counted, part_of, print_json, resources, say, table
+
+if TYPE_CHECKING:
+    from shoal import Client
+
+ANSWER_SECONDS = 12
 
 app = typer.Typer()
 
@@ -24,9 +30,16 @@ def status(as_json: JsonFlag = False) -> None:
         _show(report)
 
 
+async def _ask(client: "Client") -> Any:
+    try:
+        return await asyncio.wait_for(client.get("/v1/status"), ANSWER_SECONDS)
+    except TimeoutError:
+        raise ShoalError(f"the gateway did not answer within {ANSWER_SECONDS}s") from None
+
+
 def _report() -> dict[str, Any]:
     try:
-        report: dict[str, Any] = with_client(lambda client: client.get("/v1/status"), retry_for=0)
+        report: dict[str, Any] = with_client(_ask, retry_for=0)
         problem = None
     except ShoalError as error:
         report = {"healthy": False, "services": {}, "sub_clusters": []}

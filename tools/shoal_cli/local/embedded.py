@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
-import shoal_accounting.embedded
 import structlog
 
+import shoal_accounting.embedded
 import shoal_agent.service
 from shoal.log.memory import MemoryLog
 from shoal.runtime.context import Context

@@ -25,7 +25,8 @@ class Process:
 
     @classmethod
     def of(cls, service: str, pid: int) -> Self:
-        return cls(service, pid, psutil.Process(pid).create_time() - psutil.boot_time())
+        boot = psutil.boot_time()
+        return cls(service, pid, psutil.Process(pid).create_time() - boot)
 
     def is_alive(self) -> bool:
         try:
