@@ -123,6 +123,15 @@ class Preemption(QueuePreemption):
     """Whether the apps of one leaf also take their fair shares back from each other."""
 
 
+class Backfill(Input):
+    """How room is kept for a request that does not fit yet, and who may use it meanwhile."""
+
+    reservations: Annotated[Integer, Field(ge=0, le=1000)] = 16
+    """How many requests may have nodes reserved at once. With 0, nothing is ever reserved."""
+    order: Keyword[Literal["smallest", "shortest", "arrival"]] = "smallest"
+    """Among equals that could run ahead of a reservation, which goes first."""
+
+
 class QueueSettings(Input):
     weight: Annotated[Number, Field(ge=0, le=1e15)] = 1
     min: Limit = Field(default_factory=dict)
@@ -219,6 +228,9 @@ class Config(Input):
     users: dict[Name, User] = Field(default_factory=dict)
     max_running_apps_per_user: AppLimit | None = None
     preemption: Preemption | None = None
+    backfill: Backfill = Backfill()
+    node_choice: Keyword[Literal["auto", "first_fit", "spread", "pack", "defragment"]] = "auto"
+    """`auto` is `defragment` in a sub-cluster that has GPUs, and `first_fit` in any other."""
     ids: Ids = Ids()
 
     @model_validator(mode="after")

@@ -59,6 +59,15 @@ class Allocated(SchedulerEvent):
     queue: str
     resources: dict[str, Quantity]
     allocations: tuple[Allocation, ...]
+    execution_type: str = "guaranteed"
+    """`guaranteed` or `opportunistic`."""
+
+
+class Promoted(SchedulerEvent):
+    """These opportunistic allocations are now guaranteed."""
+
+    type: Literal["promoted"]
+    allocations: tuple[Allocation, ...]
 
 
 class Preempting(SchedulerEvent):
@@ -118,6 +127,8 @@ class Wait(Output):
     count: int
     reason: str
     message: str
+    expected_start: float | None = None
+    """When the next will have room, going by the durations of what runs."""
 
 
 class Waiting(AppEvent):
@@ -143,6 +154,7 @@ AllocationEvent = (
     Accepted
     | Rejected
     | Allocated
+    | Promoted
     | Preempting
     | Reprieved
     | Released

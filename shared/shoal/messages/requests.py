@@ -22,6 +22,24 @@ Priority = Annotated[Integer, Field(ge=-(2**31), lt=2**31)]
 Names = Annotated[tuple[Name, ...], Field(max_length=10_000)]
 
 
+class Members(Input):
+    """Members of a gang that have another size than the request's."""
+
+    resources: Size
+    count: Annotated[Integer, Field(ge=1, le=MAX_COUNT)] = 1
+
+
+class Gang(Input):
+    """Allocations that start together. The request's `count` is the gang's maximum."""
+
+    min: Annotated[Integer, Field(ge=1, le=MAX_COUNT)] | None = None
+    """How many must start together, and below which preemption ends them all. All, if left out."""
+    within: Name | None = None
+    """All run on nodes with one value of this label: `node`, `rack`, or any other."""
+    members: Annotated[tuple[Members, ...], Field(max_length=16)] = ()
+    """These are among the `count`, and among the `min`."""
+
+
 class SchedulingRequest(Input):
     """Ask for `count` allocations of one size. Sending it twice changes nothing."""
 
@@ -45,17 +63,35 @@ class SchedulingRequest(Input):
     needs_agent: bool = False
     """Only nodes that run an agent may serve the request."""
     execution_type: Keyword[Literal["guaranteed", "opportunistic"]] = "guaranteed"
+    """Opportunistic work uses idle room, counts against no share, and yields without warning."""
+    enforce_execution_type: bool = False
+    """Unless set, opportunistic work is granted as guaranteed when its queue has the share."""
     tags: Names = ()
+    """Each allocation carries these, for constraints to count."""
+    app_tags: Names = ()
+    """Puts the allocations in the namespace `app-tag` of each."""
     constraint: str | dict[str, Any] | None = None
-    gang: bool = False
+    gang: bool | Gang = False
     nodes: Names = ()
+    """Only these nodes may serve the request."""
     racks: Names = ()
+    """Only nodes in these racks may."""
+    gpu_models: Names = ()
+    """Only nodes whose label `gpu_model` is one of these may."""
 
 
 class Release(Input):
     """Give allocations back. One that has already ended is passed over."""
 
     type: Literal["release"] = "release"
+    app: Name
+    allocations: Names
+
+
+class Promote(Input):
+    """Make opportunistic allocations guaranteed, where they run."""
+
+    type: Literal["promote"] = "promote"
     app: Name
     allocations: Names
 
@@ -92,4 +128,4 @@ class Move(Input):
     """Who asks. Checked against the queues' ACLs."""
 
 
-RequestMessage = SchedulingRequest | Release | Cancel | Sync | Why | Move
+RequestMessage = SchedulingRequest | Release | Promote | Cancel | Sync | Why | Move

@@ -4,9 +4,10 @@ A scheduler answers to the router partition that owns the app. Whatever a router
 ends (`Ended`) or comes back (`Returned`), exactly once.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
+from shoal.constraints.model import Constraint
 from shoal.quantities import Amounts
 from shoal.wire.envelope import Unpacker
 
@@ -26,6 +27,27 @@ class AboutApp:
 
 
 @dataclass(slots=True, kw_only=True)
+class Part:
+    amounts: Amounts
+    count: int
+
+
+@dataclass(slots=True, kw_only=True)
+class Terms:
+    """All that a request says about its placement. Most requests say nothing."""
+
+    tags: list[str] = field(default_factory=list)
+    app_tags: list[str] = field(default_factory=list)
+    constraint: Constraint | None = None
+    """The request's `nodes`, `racks` and `gpu_models` included."""
+    gang: bool = False
+    gang_min: int | None = None
+    within: str | None = None
+    opportunistic: bool = False
+    enforced: bool = False
+
+
+@dataclass(slots=True, kw_only=True)
 class Add(AboutApp):
     """Allocate `count` more. A request that the scheduler still has keeps its other fields."""
 
@@ -39,13 +61,16 @@ class Add(AboutApp):
     priority: int = 0
     duration: float | None = None
     needs_agent: bool = False
+    terms: Terms | None = None
+    parts: list[Part] = field(default_factory=list)
+    """Those of the `count` that have other sizes. Only in a gang, and only in its first `Add`."""
     number: int = 0
     """Rises with each `Add` of one router partition; see `Load.seen`."""
 
 
 @dataclass(slots=True, kw_only=True)
 class TakeBack(AboutApp):
-    """Withdraw up to `count` that still wait. Always answered by one `Returned`."""
+    """Withdraw up to `count` that still wait, `parts` last. Always answered by one `Returned`."""
 
     type: Literal["take_back"] = "take_back"
     request_id: str
@@ -64,6 +89,14 @@ class EndRequest(AboutApp):
 @dataclass(slots=True, kw_only=True)
 class EndAllocations(AboutApp):
     type: Literal["end_allocations"] = "end_allocations"
+    allocations: list[str]
+
+
+@dataclass(slots=True, kw_only=True)
+class PromoteAllocations(AboutApp):
+    """Answered in public, by `promoted` or `rejected` events."""
+
+    type: Literal["promote_allocations"] = "promote_allocations"
     allocations: list[str]
 
 
@@ -91,7 +124,16 @@ class MoveApp(AboutApp):
     """Whatever the limits say: this undoes a move that another sub-cluster refused."""
 
 
-ToScheduler = Add | TakeBack | EndRequest | EndAllocations | ListAllocations | Explain | MoveApp
+ToScheduler = (
+    Add
+    | TakeBack
+    | EndRequest
+    | EndAllocations
+    | PromoteAllocations
+    | ListAllocations
+    | Explain
+    | MoveApp
+)
 unpack_to_scheduler = Unpacker[ToScheduler](ToScheduler)
 
 
@@ -131,6 +173,20 @@ class NodeShape:
 
 
 @dataclass(slots=True, kw_only=True)
+class AgentNode:
+    """A node that has an agent has come, changed or gone. Sent on each change, for routing."""
+
+    type: Literal["agent_node"] = "agent_node"
+    sub_cluster: str
+    node: str
+    rack: str
+    labels: dict[str, str]
+    amounts: Amounts
+    state: Literal["open", "closed", "gone"]
+    """`closed` is draining or lost."""
+
+
+@dataclass(slots=True, kw_only=True)
 class AgentShapes:
     """The sizes of all nodes that have an agent; the others are in the configuration."""
 
@@ -139,5 +195,5 @@ class AgentShapes:
     shapes: list[NodeShape]
 
 
-ToRouter = Returned | Ended | MoveAnswer | AgentShapes
+ToRouter = Returned | Ended | MoveAnswer | AgentNode | AgentShapes
 unpack_to_router = Unpacker[ToRouter](ToRouter)

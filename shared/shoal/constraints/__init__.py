@@ -1,0 +1,1 @@
+"""Placement constraints: their structure, their meaning, and the ways to write them."""
