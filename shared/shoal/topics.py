@@ -21,6 +21,7 @@ class Topic(StrEnum):
     NODE_COMMANDS = "node-commands"
     TASK_REPORTS = "task-reports"
     TASK_LOGS = "task-logs"
+    UPLOADS = "uploads"
     USAGE = "usage"
     ROUTER_INBOX = "federation-router.inbox"
     ROUTER_JOURNAL = "federation-router.journal"

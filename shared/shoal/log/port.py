@@ -1,6 +1,6 @@
 """What Shoal needs of a log. Readers only ever see committed records."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
@@ -67,7 +67,7 @@ class Log(Protocol):
 
 async def read_range(
     log: Log, starts: Mapping[Stream, int], ends: Mapping[Stream, int]
-) -> AsyncIterator[Record]:
+) -> AsyncGenerator[Record, None]:
     """Every record from `starts` up to, and without, `ends`."""
     behind = {stream: start for stream, start in starts.items() if start < ends[stream]}
     if not behind:
