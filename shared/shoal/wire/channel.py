@@ -11,30 +11,33 @@ processes may connect, up to `MAX_CONNECTIONS` at once.
 Both sides write one JSON object a line, in UTF-8, and ignore fields that they do not know. A task
 also ignores types that it does not know.
 
-The task sends:
-    hello        version, token          first, and once
-    message      id, body, subscription  for the manager, which publishes it as a task event.
-                                         `id` is a string of up to 64 characters that the task
-                                         chooses, and should be unique in the attempt. `body` is any
-                                         JSON. `subscription` is a name, null or absent
-    progress     done, total, text       numbers, and a note; each may be null or absent. Only the
-                                         latest is passed on, at most once a second
-    checkpoint   body                    any JSON, such as a path, for the index's later attempts
-    sync                                 answered by `synced`, once the broker has all that came
-                                         before. Without it, a node that dies may lose the latest
+The task sends these. A field in brackets may be null or absent. `shoal.wire.tasks` says what the
+manager makes of each, under the name on the right.
+    hello        version, token                    first, and once
+    message      message, [id], [to], [reply_to]   `TaskSaid`
+    progress     done, [total], [message]          `TaskProgress`. Send as many as you like: the
+                                                   node passes on the latest, once a second
+    checkpoint   data                              `TaskCheckpoint`
+    regroup      epoch                             `Regroup`
+    sync                                           answered by `synced`, once the broker has all
+                                                   that came before
+
+`message` and `data` are strings of up to `MAX_TEXT_CHARACTERS`, and `id` and `reply_to` of up to
+`MAX_ID_CHARACTERS`. `done` and `total` are finite numbers, `to` and `epoch` whole ones, and none
+is negative. What a process wrote before it exited is reported before the exit.
 
 The node sends:
-    welcome      version, membership, checkpoint
-                                         answers `hello`. The latest membership, or null outside
-                                         an elastic set; the index's latest checkpoint, or null
-    membership   membership              a later epoch. Epochs only rise, and some may be skipped
-    reply        id, body                the manager's answer to the message of that `id`, or news
-                                         for the task if `id` is null. It goes to each connection
-                                         of the attempt or, if there is none, to the next one
+    welcome      version, membership, checkpoint   answers `hello`. The latest membership, or null;
+                                                   the attempt's last checkpoint, else that of its
+                                                   `Launch`, else null
+    membership   membership                        a later `Membership`, as a JSON object
+    tell         message, sender, id, reply_to     `Tell`
+    warn         deadline                          `Warn`. The standing one follows each `welcome`
     synced
-    error        message                 the task broke a rule here. The node then hangs up
+    error        message                           the task broke a rule here; the node hangs up
 
-`membership` is `shoal.wire.tasks.Membership` as a JSON object.
+A `tell` goes to every connection of the attempt. The latest `KEPT_TELLS` are also kept until the
+attempt has made as many connections as it has `processes`, and follow the `welcome` of each.
 
 A line may be `MAX_LINE_BYTES` long. A task that sends faster than the broker takes is not read from
 for a while, so its writes block and nothing is dropped. A connection that leaves `MAX_UNREAD_BYTES`
@@ -52,7 +55,10 @@ from shoal.errors import ShoalError
 
 CHANNEL_VARIABLE = "SHOAL_CHANNEL"
 CHANNEL_VERSION = 1
-MAX_LINE_BYTES = 64 * 1024
+MAX_TEXT_CHARACTERS = 16_384
+MAX_ID_CHARACTERS = 200
+KEPT_TELLS = 1000
+MAX_LINE_BYTES = 256 * 1024
 """Of a line from the task, its newline included. The node's lines may be longer."""
 MAX_UNREAD_BYTES = 16 * 1024 * 1024
 MAX_CONNECTIONS = 256
