@@ -7,7 +7,7 @@ from math import inf
 
 from sortedcontainers import SortedKeyList
 
-from shoal.messages.task_sets import Array
+from shoal.messages.arrays import Array
 from shoal_task_sets.state import Retry, SetRow
 
 MAX_BACK_OFF = 60.0

@@ -21,7 +21,7 @@ from shoal.messages.events import Allocation
 from shoal.messages.task_sets import SubmitSet
 from shoal.quantities import describe_duration
 from shoal.topics import app_of_set
-from shoal.wire.tasks import Launch, TaskExited, TaskStarted
+from shoal.wire.tasks import Launch, TaskExited, TaskReport, TaskStarted
 from shoal_task_sets.batch import BatchScheduler, back_off
 from shoal_task_sets.effects import Effects, Settle
 from shoal_task_sets.state import (
@@ -104,7 +104,7 @@ class Run:
                 self._unsettled.add((attempt.settle_at, allocation.id))
                 self._save(allocation.id)
 
-    def on_report(self, report: TaskStarted | TaskExited | Settle) -> None:
+    def on_report(self, report: TaskReport | Settle) -> None:
         attempt = self.attempts.get(report.allocation)
         if attempt is None:
             return
@@ -194,7 +194,7 @@ class Run:
             self._forget(allocation)
             self.row.succeeded += 1
             self._event("succeeded", attempt)
-        elif report.cause in ("exited", "launch_failed"):
+        elif report.cause in ("exited", "launch_failed", "out_of_memory"):
             default = "could not start" if report.exit_code is None else "exit code {}"
             attempt.message = attempt.message or default.format(report.exit_code)
             self._fail(allocation, report.cause)
@@ -225,7 +225,7 @@ class Run:
         """An end that is the task's own doing, and spends a retry."""
         attempt = self.attempts[allocation]
         attempt.failures += 1
-        if self._is_running and attempt.failures <= self.spec.retries:
+        if self._is_running and attempt.failures <= (self.spec.retries or 0):
             self._end_unsuccessful(allocation, cause, back_off(attempt.failures))
             return
         self.row.failed += 1

@@ -1,149 +1,229 @@
-"""What may be published to `shoal.task-sets`, and what comes back on `shoal.task-events`."""
+"""What may be published to `shoal.task-sets`. Each message is answered on `shoal.task-events`."""
 
-import re
-from itertools import pairwise
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from shoal.messages.events import Output
-from shoal.messages.requests import Names, Priority, Size
+from shoal.messages.arrays import Array, ArrayText, parse_array
+from shoal.messages.requests import Gang, Names, Priority, Size
+from shoal.messages.set_options import MAX_SET_NAME as MAX_SET_NAME
+from shoal.messages.set_options import (
+    BackOff,
+    ChargedCause,
+    Command,
+    Dependency,
+    Digest,
+    Environment,
+    Index,
+    MemberCommand,
+    Retries,
+    SetName,
+    Subscription,
+    TaskCount,
+    Text,
+    Thresholds,
+)
+from shoal.messages.task_events import Counts as Counts
+from shoal.messages.task_events import Failed as Failed
+from shoal.messages.task_events import RunEvent as RunEvent
+from shoal.messages.task_events import SetAccepted as SetAccepted
+from shoal.messages.task_events import SetFinished as SetFinished
+from shoal.messages.task_events import SetRejected as SetRejected
+from shoal.messages.task_events import Started as Started
+from shoal.messages.task_events import Succeeded as Succeeded
+from shoal.messages.task_events import TaskEvent as TaskEvent
 from shoal.quantities import PositiveDuration
-from shoal.topics import SET_APP_PREFIX
 from shoal.validation import Input, Integer, Keyword, Name
 
-MAX_TASKS = 100_000_000
-MAX_INDEX = 2**53 - 1
-MAX_ARRAY_PARTS = 10_000
-MAX_RETRIES = 1000
-MAX_SET_NAME = 255 - len(SET_APP_PREFIX)
 MAX_LAUNCH_BYTES = 128 * 1024
-"""Of command, directory and environment together, which travel to a node with each task."""
+"""Of commands, directory, output and environment together, which travel with each launch."""
+MAX_ARGUMENT_CHARACTERS = 16 * 1024
+MAX_ARGUMENTS_BYTES = 64 * 1024 * 1024
+"""Of all the `arguments` of a set, which `extend` brings in pieces."""
+MAX_MEMBERS = 1024
+MAX_SERVICE_TASKS = 100_000
+MAX_TEXT_CHARACTERS = 32 * 1024
+"""Of a message to or from a task, and of a checkpoint."""
 
-_PART = re.compile(r"\s*(\d{1,16})\s*(?:-\s*(\d{1,16})\s*(?::\s*(\d{1,16})\s*)?)?", re.ASCII)
-_CAP = re.compile(r"\s*\d{1,9}\s*", re.ASCII)
+Arguments = tuple[Annotated[Text, Field(max_length=MAX_ARGUMENT_CHARACTERS)], ...]
 
-
-class Array(NamedTuple):
-    parts: tuple[range, ...]
-    """Rising, and none of them empty."""
-    cap: int | None = None
-    """The most tasks that run at once."""
-
-    @property
-    def size(self) -> int:
-        return sum(map(len, self.parts))
-
-
-def parse_array(text: str) -> Array:
-    """Read `1-1000`, `1,3,5` or `1-7:2`, with an optional `%N`. Raises ValueError."""
-    body, capped, cap = text.partition("%")
-    if capped and not (_CAP.fullmatch(cap) and int(cap)):
-        raise ValueError("the limit after % must be a whole number of 1 or more")
-    if body.count(",") >= MAX_ARRAY_PARTS:
-        raise ValueError(f"may have at most {MAX_ARRAY_PARTS} parts")
-    parts = sorted(map(_parse_part, body.split(",")), key=lambda part: part.start)
-    for before, after in pairwise(parts):
-        if after.start <= before[-1]:
-            raise ValueError(f"the parts that start at {before.start} and {after.start} overlap")
-    array = Array(tuple(parts), int(cap) if capped else None)
-    if array.size > MAX_TASKS:
-        raise ValueError(f"has {array.size} tasks, and the limit is {MAX_TASKS}")
-    return array
+_ONLY_FOR = {
+    "batch": ("array", "arguments"),
+    "elastic": ("min", "on_change", "subscriptions", "thresholds"),
+}
 
 
-def _parse_part(text: str) -> range:
-    match = _PART.fullmatch(text)
-    if not match:
-        raise ValueError(f"{text[:40]!r} is not an index or a range: write 1-1000, 1,3,5 or 1-7:2")
-    first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
-    if last < first or not step:
-        raise ValueError(f"{text.strip()[:60]!r} must rise, in steps of 1 or more")
-    if last > MAX_INDEX:
-        raise ValueError(f"an index may be at most {MAX_INDEX}")
-    return range(first, last + 1, step)
+class Program(Input):
+    """What to run. `shoal.placeholders` has the rules for `{}` and `{index}`."""
+
+    set: SetName
+    command: Command
+    """The program and its arguments. No shell reads them."""
+    cwd: Text | None = None
+    """With `upload`, a relative one is within the uploaded directory."""
+    env: Environment = Field(default={})
+    output: Text | None = None
+    """A file for each task's output, as `out/{index}.log`, relative to its directory."""
+    upload: Digest | None = None
+    """The SHA-256 of an uploaded directory, a copy of which the task runs in."""
+    processes: Annotated[Integer, Field(ge=1, le=256)] = 1
+    """How many copies of the command make up one task. Each sees all of the task's GPUs."""
+
+    def _check_size(self, *more: str) -> None:
+        texts = (*self.command, self.cwd or "", self.output or "", *self.env, *self.env.values())
+        size = sum(len(text.encode()) + 1 for text in (*texts, *more))
+        if size > MAX_LAUNCH_BYTES:
+            raise ValueError(
+                f"command, cwd and env have {size} bytes, and the limit is {MAX_LAUNCH_BYTES}"
+            )
 
 
-def _array(text: str) -> str:
-    parse_array(text)
-    return "".join(text.split())
-
-
-def _set_name(name: str) -> str:
-    if len(name) > MAX_SET_NAME:
-        raise ValueError(f"may have at most {MAX_SET_NAME} characters")
-    return name
-
-
-def _no_nul(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("must not contain a NUL character")
-    return text
-
-
-def _variable(name: str) -> str:
-    if not name or "=" in name:
-        raise ValueError("a variable's name must not be empty or contain =")
-    return _no_nul(name)
-
-
-def _command(command: tuple[str, ...]) -> tuple[str, ...]:
-    if not command or not command[0]:
-        raise ValueError('must start with a program, as in ["python", "fit.py"]')
-    return command
-
-
-Text = Annotated[str, AfterValidator(_no_nul)]
-TaskCount = Annotated[Integer, Field(ge=0, le=MAX_TASKS)]
-
-
-class SubmitSet(Input):
+class SubmitSet(Program):
     """Run a command once for each index. Sent again, up to a day after its end, it does nothing."""
 
     type: Literal["submit"] = "submit"
-    set: Annotated[Name, AfterValidator(_set_name)]
     kind: Keyword[Literal["batch", "service", "elastic"]] = "batch"
-    """Only `batch` is supported."""
+    """A batch runs each index to its end, a service keeps each alive, and the members of an
+    elastic set run together."""
     count: TaskCount | None = None
-    """Run the indexes from 0 to count - 1. With neither this nor `array`, one task runs."""
-    array: Annotated[str, AfterValidator(_array)] | None = None
+    """The indexes are from 0 to count - 1. An elastic set's maximum. Left out, it is the number
+    of `arguments`, or else 1."""
+    array: ArrayText | None = None
     """The indexes, as `1-1000`, `1,3,5` or `1-7:2`. With `%N` after them, N run at once at most."""
-    command: Annotated[tuple[Text, ...], AfterValidator(_command)]
-    """The program and its arguments. No shell reads them."""
+    arguments: Arguments | None = None
+    """One for each task, in the order of the indexes, which stands for `{}` in the command. If
+    `count` or `array` gives more tasks, those wait for `extend` to bring theirs."""
+    parallelism: Annotated[TaskCount, Field(ge=1)] | None = None
+    """The most tasks of a batch that run at once, like an array's `%N`."""
+    commands: Annotated[tuple[MemberCommand, ...], Field(max_length=1024)] = ()
+    """Other commands for some members of a service or an elastic set. The first match counts."""
+
     resources: Size = Field(default={"cpu": 1})
-    """The size of each task."""
-    cwd: Text | None = None
-    env: dict[Annotated[str, AfterValidator(_variable)], Text] = Field(default={})
+    """The size of each task. This and the fields down to `gang` are those of a request."""
     queue: Name | None = None
     user: Name | None = None
     priority: Priority = 0
     duration: PositiveDuration | None = None
-    """An attempt that takes longer is stopped, and has failed."""
+    """The time limit of each attempt. One that takes longer is stopped, and has failed."""
     sub_clusters: Names = ()
-    retries: Annotated[Integer, Field(ge=0, le=MAX_RETRIES)] = 0
-    """How many more times a task that fails is tried. Preemption and node loss spend none."""
+    nodes: Names = ()
+    racks: Names = ()
+    gpu_models: Names = ()
+    execution_type: Keyword[Literal["guaranteed", "opportunistic"]] = "guaranteed"
+    enforce_execution_type: bool = False
+    tags: Names = ()
+    app_tags: Names = ()
+    constraint: str | dict[str, Any] | None = None
+    gang: bool | Gang = False
+    """Without `members`. An elastic set is a gang already, and takes only `within` from this."""
+    one_per_node: bool = False
+    """No two of the set's tasks share a node."""
+
+    retries: Retries | None = None
+    """How many more times an index that fails is tried: 0 in a batch, 3 in an elastic set, and
+    without end in a service. Preemption and node loss spend none."""
+    retries_by_cause: dict[ChargedCause, Retries] = Field(default={})
+    """A cause named here has this allowance of its own, instead of a share of `retries`."""
+    back_off: BackOff = BackOff.model_construct()
+    max_failures: TaskCount | None = None
+    """The set is stopped, and fails, once more indexes than this have failed for good."""
+    deadline: PositiveDuration | None = None
+    """The set is stopped, and fails, this long after it was submitted."""
+    request_timeout: PositiveDuration | None = None
+    """After so long without an allocation, the request is withdrawn, and made again after a
+    back-off. That spends no retry."""
+    after: Annotated[tuple[Dependency, ...], Field(max_length=64)] = ()
+    """All of these must hold before a task starts. The set fails if one no longer can."""
+
+    min: Annotated[Integer, Field(ge=1, le=MAX_MEMBERS)] | None = None
+    """The fewest members that an elastic set runs with. All `count`, if left out."""
+    on_change: Keyword[Literal["restart", "reform"]] = "restart"
+    """When the membership changes, `restart` starts every member again with new torchrun
+    variables. `reform` leaves survivors running and tells them, through `shoal.task`."""
+    subscriptions: Annotated[tuple[Subscription, ...], Field(max_length=16)] = ()
+    """Fixed for the run. Left out, there is one, named `all`, of every member."""
+    thresholds: Thresholds = Thresholds.model_construct()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.count is not None and self.array is not None:
             raise ValueError("give count or array, not both")
-        texts = (*self.command, self.cwd or "", *self.env, *self.env.values())
-        size = sum(len(text.encode()) + 1 for text in texts)
-        if size > MAX_LAUNCH_BYTES:
-            raise ValueError(
-                f"command, cwd and env have {size} bytes, and the limit is {MAX_LAUNCH_BYTES}"
-            )
+        self._check_size(*(word for other in self.commands for word in other.command))
+        for kind, names in _ONLY_FOR.items():
+            for name in names:
+                if (
+                    kind != self.kind
+                    and getattr(self, name) != SubmitSet.model_fields[name].default
+                ):
+                    raise ValueError(f"{name}: is only for a set whose kind is {kind}")
+        if self.kind == "batch" and self.commands:
+            raise ValueError("commands: is only for a service or an elastic set")
+        if self.kind != "batch" and self.parallelism:
+            raise ValueError("parallelism: is only for a set whose kind is batch")
+        if self.kind != "batch" and any(other.when == "each" for other in self.after):
+            raise ValueError("after: only a batch can wait index by index")
+        if isinstance(self.gang, Gang) and self.gang.members:
+            raise ValueError("gang.members: the tasks of a set all have one size")
+        if isinstance(self.gang, Gang) and self.gang.min and self.kind == "elastic":
+            raise ValueError("gang.min: give an elastic set's minimum as min")
+        if any(other.set == self.set for other in self.after):
+            raise ValueError("after: a set cannot wait for itself")
+        if len({group.name for group in self.subscriptions}) < len(self.subscriptions):
+            raise ValueError("subscriptions: two have the same name")
+        size = self.indexes().size
+        if len(self.arguments or ()) > size:
+            raise ValueError(f"arguments: there are more of them than the {size} tasks")
+        self.check_count(size)
         return self
+
+    def check_count(self, count: int) -> None:
+        """Raises ValueError unless the set can have this many tasks."""
+        if self.kind == "service" and count > MAX_SERVICE_TASKS:
+            raise ValueError(f"count: a service may have at most {MAX_SERVICE_TASKS} tasks")
+        if self.kind == "elastic" and not (self.min or 1) <= count <= MAX_MEMBERS:
+            raise ValueError(f"count: must be from {self.min or 1} to {MAX_MEMBERS} members")
 
     def indexes(self) -> Array:
         if self.array is not None:
             return parse_array(self.array)
-        count = 1 if self.count is None else self.count
+        implied = 1 if self.arguments is None else len(self.arguments)
+        count = implied if self.count is None else self.count
         return Array((range(count),) if count else ())
 
 
+class LaunchTask(Program):
+    """Run a command once in an allocation that an app holds, as index 0 of a set of that name.
+
+    The allocation stays the app's, which releases it. Cancelling the set stops only the command.
+    """
+
+    type: Literal["launch"] = "launch"
+    app: Name
+    allocation: Name
+    node: Name
+    """The allocation's node, as its `allocated` event gave it. It must have an agent."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        self._check_size()
+        return self
+
+
+class ExtendSet(Input):
+    """Bring more of a batch's `arguments`, in order. It grows if they outnumber its tasks."""
+
+    type: Literal["extend"] = "extend"
+    set: Name
+    offset: TaskCount
+    """How many arguments came before these, so that a repeat changes nothing."""
+    arguments: Arguments
+
+
 class ResizeSet(Input):
-    """Set how many tasks the set has in all. Tasks that have been launched are left to finish."""
+    """Set a batch's tasks in all, a service's live tasks, or an elastic set's maximum.
+
+    A batch leaves what it has launched to finish. The others stop their highest indexes.
+    """
 
     type: Literal["resize"] = "resize"
     set: Name
@@ -151,100 +231,31 @@ class ResizeSet(Input):
 
 
 class CancelSet(Input):
-    """Stop the set's tasks, and run no more of them."""
+    """Stop the set's tasks, and run no more of them. A repeat is harmless."""
 
     type: Literal["cancel"] = "cancel"
     set: Name
 
 
-TaskSetMessage = SubmitSet | ResizeSet | CancelSet
+class RerunSet(Input):
+    """Start a new run of a finished batch, with only the indexes that did not succeed."""
+
+    type: Literal["rerun"] = "rerun"
+    set: Name
+    run: Integer | None = None
+    """The run that is meant. With it, a repeat changes nothing."""
 
 
-class Counts(Output):
-    """A set's tasks. The other five add up to `total`."""
+class TellSet(Input):
+    """Send text to running tasks, which read it through `shoal.task`."""
 
-    total: int
-    waiting: int
-    running: int
-    succeeded: int
-    failed: int
-    cancelled: int
-
-
-class SetEvent(Output):
-    set: str
-    time: float
+    type: Literal["tell"] = "tell"
+    set: Name
+    message: Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS)]
+    index: Index | None = None
+    """Left out, every running task is told."""
+    reply_to: Name | None = None
+    """The `id` of the `message` event that this answers."""
 
 
-class RunEvent(SetEvent):
-    run: int
-    """Tells this use of the set's name from earlier ones, whose numbers are lower."""
-
-
-class AttemptEvent(RunEvent):
-    index: int
-    attempt: int
-    """From 1."""
-    node: str
-
-
-class SetAccepted(RunEvent):
-    """A valid message, or a repeat of one, has been recorded."""
-
-    type: Literal["accepted"]
-    of: str
-    """The type of the message that this answers: `submit`, `resize` or `cancel`."""
-    state: str
-    """`running`, `stopping`, `succeeded`, `failed` or `cancelled`."""
-    counts: Counts
-
-
-class SetRejected(SetEvent):
-    """A message was refused, and changed nothing."""
-
-    type: Literal["rejected"]
-    of: str | None
-    """The type of the message that this answers, if it had a known one."""
-    reason: str
-    """`invalid`, `unsupported`, `conflict`, `unknown_set`, `finished`, ..."""
-    message: str
-
-
-class Started(AttemptEvent):
-    """The attempt is under way on its node. Each has this event, and then one result."""
-
-    type: Literal["started"]
-
-
-class Succeeded(AttemptEvent):
-    type: Literal["succeeded"]
-
-
-class Failed(AttemptEvent):
-    type: Literal["failed"]
-    exit_code: int | None
-    cause: str
-    """`exited`, `launch_failed`, `lost`, `expired`, `preempted`, `node_lost`, `cancelled`, ..."""
-    message: str
-    final: bool
-    """False if the index will be tried again."""
-
-
-class TaskMessage(AttemptEvent):
-    """Something that a running task has to say."""
-
-    type: Literal["message"]
-    message: str
-
-
-class SetFinished(RunEvent):
-    """The last event of a run. None of its tasks is still running."""
-
-    type: Literal["set_finished"]
-    state: Literal["succeeded", "failed", "cancelled"]
-    counts: Counts
-    reason: str | None
-    """In plain words, unless it succeeded."""
-
-
-TaskEvent = SetAccepted | SetRejected | Started | Succeeded | Failed | TaskMessage | SetFinished
+TaskSetMessage = SubmitSet | LaunchTask | ExtendSet | ResizeSet | CancelSet | RerunSet | TellSet
