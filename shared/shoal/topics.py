@@ -22,6 +22,7 @@ class Topic(StrEnum):
     TASK_REPORTS = "task-reports"
     TASK_LOGS = "task-logs"
     UPLOADS = "uploads"
+    UPLOAD_INDEX = "upload-index"
     USAGE = "usage"
     ROUTER_INBOX = "federation-router.inbox"
     ROUTER_JOURNAL = "federation-router.journal"

@@ -1,8 +1,8 @@
 """A directory on its way to the nodes: packed by a client, kept in the log, unpacked by agents.
 
-An archive is a gzipped tar of folders, files and relative links. `store` returns the upload's id,
-`SHA256.OFFSET`, which is all that a set needs to carry: the hash names the content, and the offset
-says where its chunks begin. All but `store` and `fetch` block.
+An archive is a gzipped tar of folders, files and relative links, and is named by its SHA-256. Its
+chunks go to `uploads`, and then the offset of the first goes to `upload-index`, which is small
+enough to read whole. All but `store` and `fetch` block.
 """
 
 import gzip
@@ -19,7 +19,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from shoal.errors import ShoalError
-from shoal.log.port import Log, Writer, read_range
+from shoal.log.port import Log, Writer, read_all, read_range
 from shoal.topics import Outgoing, Stream, Topic
 
 MIB = 1024 * 1024
@@ -29,9 +29,9 @@ MAX_ENTRIES = 20_000
 MAX_DEPTH = 64
 CHUNK_BYTES = 512 * 1024
 LEFT_OUT = frozenset({".git", ".hg", ".svn", ".venv", "__pycache__"})
-ID_PATTERN = r"^[0-9a-f]{64}\.[0-9]{1,19}$"
+ID_PATTERN = r"^[0-9a-f]{64}$"
 
-_UPLOADS = Stream(Topic.UPLOADS)
+_UPLOADS, _INDEX = Stream(Topic.UPLOADS), Stream(Topic.UPLOAD_INDEX)
 _HEADER_BYTES = 2048
 """Allowed for each entry, on top of the files' own bytes."""
 _ADVICE = "keep data on a shared filesystem, and upload only the code"
@@ -43,11 +43,6 @@ class UploadError(ShoalError):
 
 def digest(archive: bytes) -> str:
     return hashlib.sha256(archive).hexdigest()
-
-
-def digest_of(upload: str) -> str:
-    """The part of an upload's id that names its content."""
-    return upload.partition(".")[0]
 
 
 def pack(directory: Path) -> bytes:
@@ -97,22 +92,25 @@ def unpack(archive: bytes, target: Path) -> None:
 
 
 async def store(writer: Writer, archive: bytes) -> str:
-    """Append the archive with a plain writer, and return the upload's id."""
+    """Append the archive with a plain writer, and return its hash."""
     _check_size(len(archive))
     name, starts = digest(archive), range(0, len(archive) or 1, CHUNK_BYTES)
     chunks = [
         Outgoing(_UPLOADS, f"{name} {n} {len(starts)}".encode(), archive[at : at + CHUNK_BYTES])
         for n, at in enumerate(starts)
     ]
-    return f"{name}.{(await writer.write(chunks))[_UPLOADS]}"
+    first = (await writer.write(chunks))[_UPLOADS]
+    await writer.write([Outgoing(_INDEX, name.encode(), b"%d" % first)])
+    return name
 
 
-async def fetch(log: Log, upload: str) -> bytes:
+async def fetch(log: Log, name: str) -> bytes:
     """The archive, checked against its hash. A `LogError` is worth another try."""
-    name, _, offset = upload.partition(".")
+    index = (await read_all(log, [_INDEX])).records
+    offset = next((entry.value for entry in reversed(index) if entry.key == name.encode()), b"")
     start, ends = (await log.starts([_UPLOADS]))[_UPLOADS], await log.ends([_UPLOADS])
     chunks: dict[bytes, bytes] = {}
-    if offset.isdecimal():
+    if offset.isdigit():
         records = read_range(log, {_UPLOADS: max(start, int(offset))}, ends)
         async with aclosing(records):
             async for record in records:

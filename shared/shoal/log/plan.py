@@ -75,7 +75,7 @@ def _configs(topic: Topic) -> dict[str, str]:
         kept = {"retention.ms": -1, "retention.bytes": -1, "segment.bytes": 64 * MIB}
     elif topic is Topic.TASK_LOGS:
         kept = {"retention.ms": _HOUR_MS, "segment.ms": _HOUR_MS // 4}
-    elif topic is Topic.UPLOADS:
+    elif topic in (Topic.UPLOADS, Topic.UPLOAD_INDEX):
         kept = {"retention.ms": 30 * 24 * _HOUR_MS, "segment.ms": 24 * _HOUR_MS}
     else:
         kept = {"retention.ms": 7 * 24 * _HOUR_MS, "segment.ms": 24 * _HOUR_MS}

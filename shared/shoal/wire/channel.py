@@ -55,10 +55,10 @@ from shoal.errors import ShoalError
 
 CHANNEL_VARIABLE = "SHOAL_CHANNEL"
 CHANNEL_VERSION = 1
-MAX_TEXT_CHARACTERS = 16_384
+MAX_TEXT_CHARACTERS = 32 * 1024
 MAX_ID_CHARACTERS = 200
 KEPT_TELLS = 1000
-MAX_LINE_BYTES = 256 * 1024
+MAX_LINE_BYTES = 512 * 1024
 """Of a line from the task, its newline included. The node's lines may be longer."""
 MAX_UNREAD_BYTES = 16 * 1024 * 1024
 MAX_CONNECTIONS = 256
