@@ -184,7 +184,9 @@ def test_a_cancel_accounts_only_for_the_requests_before_it(run):
 
 
 def test_the_checker_shares_nothing_with_the_services_but_the_reading_of_quantities():
-    tree = ast.parse(Path(checker.__file__).read_text())
-    modules = {n.module for n in ast.walk(tree) if isinstance(n, ast.ImportFrom)}
-    modules |= {a.name for n in ast.walk(tree) if isinstance(n, ast.Import) for a in n.names}
-    assert {name for name in modules if name.startswith("shoal")} == {"shoal.quantities"}
+    files = Path(checker.__file__).parent.glob("*.py")
+    parts = [part for file in files for part in ast.walk(ast.parse(file.read_text()))]
+    modules = {part.module for part in parts if isinstance(part, ast.ImportFrom)}
+    modules |= {a.name for part in parts if isinstance(part, ast.Import) for a in part.names}
+    foreign = {name for name in modules if not name.startswith("shoal_sim.checker")}
+    assert {name for name in foreign if name.startswith("shoal")} == {"shoal.quantities"}

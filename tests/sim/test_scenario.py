@@ -7,6 +7,7 @@ import pytest
 
 from shoal.errors import ShoalError
 from shoal_sim.scenario import Player, load_scenario
+from shoal_sim.spans import spans
 from shoal_sim.tally import tally
 from tests.support.local_cluster import LocalCluster
 from tests.support.stories import Story, scenario_of
@@ -34,7 +35,7 @@ def test_each_allocation_is_released_its_run_time_after_its_own_start():
     story = played(f"at: 10s, publish: {ask('a', 6)}, run_for: 1m")
     assert times(story, "allocated") == [10] * 4 + [70] * 2
     assert times(story, "released", reason="released") == [70] * 4 + [130] * 2
-    (queue,) = tally(story.cluster.events, 86400)
+    (queue,) = tally(spans(story.cluster.sent, story.cluster.events), 86400)
     assert (queue.allocated, queue.running, queue.longest_wait) == (6, 0, 60)
     assert (queue.mean_wait, queue.hours["cpu"]) == pytest.approx((20, 0.1))
 
@@ -148,7 +149,8 @@ def test_restarting_a_service_over_and_over_changes_no_outcome(service):
             cluster.restart(service)
         cluster.run_until(7200)
         queues = [
-            (q.name, q.allocated, q.preempted, q.running) for q in tally(cluster.events, 7200)
+            (q.name, q.allocated, q.preempted, q.running)
+            for q in tally(spans(cluster.sent, cluster.events), 7200)
         ]
         return queues, cluster.task_events[-1]["counts"], cluster.task_events[-1]["time"]
 

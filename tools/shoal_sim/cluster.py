@@ -10,6 +10,7 @@ import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -82,6 +83,8 @@ class Cluster:
         self.now = 0.0
         self.control = Control()
         self.steps = 0
+        self.sent: list[tuple[float, Message]] = []
+        """The objects on the requests topic, each with its time."""
         self.events: list[Message] = []
         self.task_events: list[Message] = []
         self.dead_letters: list[Message] = []
@@ -123,6 +126,10 @@ class Cluster:
             self.events.append(event := from_json(record.value))
             for follower in self._followers:
                 follower(event)
+        elif stream.topic is Topic.REQUESTS:
+            with suppress(ValueError):
+                if isinstance(message := from_json(record.value), dict):
+                    self.sent.append((self.now, message))
         elif stream.topic is Topic.TASK_EVENTS:
             self.task_events.append(from_json(record.value))
         elif stream.topic is Topic.DEAD_LETTERS:

@@ -4,6 +4,7 @@ import asyncio
 import heapq
 import math
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing, suppress
 from itertools import count
@@ -20,6 +21,7 @@ from shoal.runtime.context import race
 from shoal.validation import explain
 from shoal_sim.checker import Node, Verdict, check
 from shoal_sim.cluster import Message
+from shoal_sim.measures import Measures
 from shoal_sim.replay import Outcome, Submission, has_limits, limits_remarks
 from shoal_sim.stand_ins import releases
 
@@ -38,6 +40,7 @@ class Survey(NamedTuple):
     nodes: dict[str, Node]
     idle: bool
     limited: bool
+    config: Config
 
     def require(self, listed: Mapping[str, Node], same_sub_clusters: bool) -> None:
         for name in sorted({*listed, *self.nodes}):
@@ -61,9 +64,15 @@ async def survey(client: Client) -> Survey:
         raise ShoalError("the cluster has no node; --write-config makes a shoal.yaml with some")
     config = Config.model_validate((await client.get("/v1/config"))["config"])
     return Survey(
-        {row["name"]: Node(row["sub_cluster"], to_amounts(row["capacity"])) for row in rows},
+        {
+            row["name"]: Node(
+                row["sub_cluster"], to_amounts(row["capacity"]), row["rack"], row["labels"]
+            )
+            for row in rows
+        },
         idle=not any(row["allocations"] for row in rows),
         limited=has_limits(config) or any(row["state"] != "up" for row in rows),
+        config=config,
     )
 
 
@@ -157,9 +166,15 @@ class _Driver:
             self._last_activity = self._now()
 
     def _verdict(self) -> Verdict:
-        nodes, _, limited = self._before
+        nodes, limited = self._before.nodes, self._before.limited
         return check(
-            self._sent, self._events, nodes, first_seq=None, alone=self._alone, limited=limited
+            self._sent,
+            self._events,
+            nodes,
+            first_seq=None,
+            alone=self._alone,
+            limited=limited,
+            stop_takes=math.inf,
         )
 
     def outcome(self) -> Outcome:
@@ -172,8 +187,15 @@ class _Driver:
             )
         if left := sum(1 for remaining in self._unfinished.values() if remaining):
             remarks.append(f"what still ran or waited at the end was cancelled ({left:,} jobs)")
-        end = max((event["time"] for event in own), default=0)
-        return Outcome(own, self._verdict(), end, self._last_activity, remarks)
+        planned, times = self._planned.values(), [event["time"] for event in own] or [0]
+        capacity: Counter[str] = Counter()
+        for node in self._before.nodes.values():
+            capacity.update(node.capacity)
+        # A replay withdraws nothing before it ends, so the times of its messages do not matter.
+        sent = [(0, message) for message in self._sent]
+        start = min(times) if any(each.run_for is not None for each in planned) else max(times)
+        measures = Measures(sent, own, [(start, capacity)], self._before.config, max(times))
+        return Outcome(own, self._verdict(), measures, self._last_activity, remarks)
 
     async def clean_up(self) -> None:
         await self._client.publish(Cancel(app=app) for app, n in self._unfinished.items() if n)

@@ -2,17 +2,18 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from shoal.config.model import Config, Nodes
 from shoal.config.tree import QueueTree
 from shoal.errors import ShoalError
 from shoal.quantities import to_amounts
-from shoal.topics import Layout, Topic
+from shoal.topics import Layout
 from shoal_sim.checker import Node, Verdict, check
 from shoal_sim.cluster import Cluster, Message
+from shoal_sim.measures import Measures, capacity_of
 from shoal_sim.stand_ins import Apps
 from shoal_sim.traces import Job
 
@@ -28,8 +29,7 @@ class Submission(NamedTuple):
 class Outcome(NamedTuple):
     events: list[Message]
     verdict: Verdict
-    end: float
-    """On the clock of the events."""
+    measures: Measures
     seconds: float
     remarks: list[str]
     """What the checker could not judge."""
@@ -76,7 +76,7 @@ def config_text(groups: Sequence[Nodes]) -> str:
 
 def node_list(groups: Sequence[Nodes]) -> dict[str, Node]:
     return {
-        name: Node(group.sub_cluster, to_amounts(group.resources))
+        name: Node(group.sub_cluster, to_amounts(group.resources), group.rack, group.labels)
         for group in groups
         for name in group.names()
     }
@@ -107,8 +107,6 @@ def simulate(planned: Sequence[Submission], config: Config, seed: int = 0) -> Ou
     sub_clusters = {group.sub_cluster for group in config.nodes}
     cluster = Cluster(config, Layout(sub_cluster_partitions=max(1, len(sub_clusters))), seed)
     apps = Apps(cluster)
-    requests: list[Mapping[str, Any]] = []
-    cluster.listen(Topic.REQUESTS, lambda record: requests.append(json.loads(record.value)))
 
     def submit(submission: Submission) -> None:
         if submission.run_for is not None:
@@ -121,10 +119,15 @@ def simulate(planned: Sequence[Submission], config: Config, seed: int = 0) -> Ou
 
     limited = has_limits(config)
     end = cluster.events[-1]["time"] if cluster.events else 0
-    judge = partial(check, requests, cluster.events, node_list(config.nodes), limited=limited)
+
+    def judge() -> Verdict:
+        requests = (message for _, message in cluster.sent)
+        return check(requests, cluster.events, node_list(config.nodes), limited=limited)
+
     if (verdict := judge()).to_ask:
         for app in verdict.to_ask:
             cluster.publish({"type": "why", "app": app})
         cluster.run_until(cluster.now)
         verdict = judge()
-    return Outcome(cluster.events, verdict, end, end, limits_remarks(limited))
+    measures = Measures(cluster.sent, cluster.events, [(0, capacity_of(config.nodes))], config, end)
+    return Outcome(cluster.events, verdict, measures, end, limits_remarks(limited))

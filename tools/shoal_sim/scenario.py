@@ -16,6 +16,7 @@ from shoal.quantities import Duration, describe_duration
 from shoal.topics import Layout, Outgoing, Stream, Topic
 from shoal.validation import Input, Name, at, lower_case, nearest, problems
 from shoal_sim.cluster import Cluster, input_topic
+from shoal_sim.measures import Measures, capacity_of
 from shoal_sim.stand_ins import Agents, Apps
 
 _ACTIONS = ("publish", "configure", "drain", "undrain")
@@ -239,3 +240,10 @@ def play(scenario: Scenario, seed: int = 0) -> Cluster:
     cluster = Player(scenario, seed).cluster
     cluster.run_until(scenario.until)
     return cluster
+
+
+def measure(scenario: Scenario, played: Cluster) -> Measures:
+    setups = [(0.0, scenario.setup)]
+    setups += [(t, a) for t, a in scenario.timeline if isinstance(a, Setup) and t <= scenario.until]
+    capacity = [(time, capacity_of(setup.nodes)) for time, setup in setups]
+    return Measures(played.sent, played.events, capacity, setups[-1][1].config, scenario.until)

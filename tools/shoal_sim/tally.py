@@ -1,13 +1,47 @@
-"""What each queue got, worked out from the allocation events."""
+"""What each queue got."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
-from shoal.quantities import Amounts, to_amounts
+from shoal_sim.spans import Span
+
+SHORTEST_RUN = 10
+"""Bounded slowdown takes a job to have run at least so many seconds."""
 
 _UNIT_SECONDS = {"cpu": 1000 * 3600, "gpu": 1000 * 3600, "memory": 2**30 * 3600}
+
+Sample = list[tuple[float, int]]
+"""Values, each with how many jobs had it."""
+
+
+@dataclass(slots=True)
+class Samples:
+    """Waits are of the jobs that started; the others, of those that ran to their end."""
+
+    waits: Sample = field(default_factory=list)
+    responses: Sample = field(default_factory=list)
+    slowdowns: Sample = field(default_factory=list)
+    bounded_slowdowns: Sample = field(default_factory=list)
+
+
+def samples(spans: Iterable[Span]) -> Samples:
+    found = Samples()
+    for span in spans:
+        if span.start is None or not span.jobs:
+            continue
+        found.waits.append((span.start - span.asked, span.jobs))
+        if span.end is not None and span.reason in ("released", "expired"):
+            run, response = span.end - span.start, span.end - span.asked
+            found.responses.append((response, span.jobs))
+            found.bounded_slowdowns.append((max(1, response / max(run, SHORTEST_RUN)), span.jobs))
+            if run > 0:
+                found.slowdowns.append((response / run, span.jobs))
+    return found
+
+
+def mean(sample: Sample) -> float | None:
+    return sum(v * n for v, n in sample) / sum(n for _, n in sample) if sample else None
 
 
 @dataclass(slots=True)
@@ -16,51 +50,40 @@ class QueueTally:
     allocated: int = 0
     running: int = 0
     """At the end."""
+    waiting: int = 0
     preempted: int = 0
     mean_wait: float = 0
     longest_wait: float = 0
-    """Seconds to an allocation from the `accepted` event that asked for it."""
+    bounded_slowdown: float | None = None
+    """The mean."""
     hours: dict[str, float] = field(default_factory=dict)
     """Resource-hours held, with memory in GiB."""
 
 
-def tally(events: Iterable[Mapping[str, Any]], end: float) -> list[QueueTally]:
-    """An allocation counts for the queue in which it began."""
-    queues: dict[str, QueueTally] = {}
-    asked: dict[tuple[str, str], list[tuple[int, float]]] = {}
-    """For each request, the rising totals that are not yet reached, with their times."""
-    given: Counter[tuple[str, str]] = Counter()
-    live: dict[str, tuple[QueueTally, Amounts, float]] = {}
+def tally(spans: Iterable[Span], end: float) -> list[QueueTally]:
+    by_queue: dict[str, list[Span]] = defaultdict(list)
+    for span in spans:
+        by_queue[span.queue].append(span)
+    return [_tally(name, by_queue[name], end) for name in sorted(by_queue)]
 
-    def charge(queue: QueueTally, size: Amounts, start: float, stop: float) -> None:
-        for name, amount in size.items():
-            hours = amount * (stop - start) / _UNIT_SECONDS.get(name, 3600)
-            queue.hours[name] = queue.hours.get(name, 0) + hours
 
-    for event in events:
-        key, time = (event["app"], event.get("request_id", "")), event["time"]
-        if event["type"] in ("accepted", "allocated"):
-            queue = queues.setdefault(event["queue"], QueueTally(event["queue"]))
-        if event["type"] == "accepted":
-            kept = [(min(total, event["count"]), since) for total, since in asked.get(key, [])]
-            asked[key] = [*kept, (event["count"], time)]
-        elif event["type"] == "allocated":
-            size, totals = to_amounts(event["resources"]), asked.get(key, [])
-            for allocation in event["allocations"]:
-                given[key] += 1
-                while len(totals) > 1 and totals[0][0] < given[key]:
-                    del totals[0]
-                wait = max(0, time - totals[0][1]) if totals else 0
-                queue.allocated += 1
-                queue.mean_wait += (wait - queue.mean_wait) / queue.allocated
-                queue.longest_wait = max(queue.longest_wait, wait)
-                live[allocation["id"]] = queue, size, time
-        elif event["type"] == "released":
-            for allocation in event["allocations"]:
-                if held := live.pop(allocation["id"], None):
-                    held[0].preempted += event["reason"] == "preempted"
-                    charge(*held, time)
-    for held in live.values():
-        held[0].running += 1
-        charge(*held, end)
-    return [queues[name] for name in sorted(queues)]
+def _tally(name: str, spans: list[Span], end: float) -> QueueTally:
+    found = samples(spans)
+    queue = QueueTally(
+        name,
+        mean_wait=mean(found.waits) or 0,
+        longest_wait=max((wait for wait, _ in found.waits), default=0),
+        bounded_slowdown=mean(found.bounded_slowdowns),
+    )
+    for span in spans:
+        if span.start is None:
+            queue.waiting += span.count * (span.end is None)
+            continue
+        queue.allocated += span.count
+        queue.running += span.count * (span.end is None)
+        queue.preempted += span.count * (span.reason == "preempted")
+        seconds = span.count * ((end if span.end is None else span.end) - span.start)
+        for resource, amount in span.size.items():
+            hours = amount * seconds / _UNIT_SECONDS.get(resource, 3600)
+            queue.hours[resource] = queue.hours.get(resource, 0) + hours
+    return queue

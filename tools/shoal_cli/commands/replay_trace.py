@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -48,6 +47,9 @@ def replay_trace(
     write_config: Annotated[
         Path | None, typer.Option(help="Only write the nodes as a new shoal.yaml.")
     ] = None,
+    html: Annotated[
+        Path | None, typer.Option(help="Write the report here, as one page with plots.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON for scripts.")] = False,
 ) -> None:
     """Feed a workload trace to the running cluster or to the simulator, and check the result.
@@ -59,7 +61,7 @@ def replay_trace(
 
     if speed is not None and (at_once or not 0 < speed < math.inf):
         raise ShoalError("give either --at-once, or a --speed above 0")
-    report.refuse_overwriting([events, write_config], [trace, nodes])
+    report.refuse_overwriting([events, html, write_config], [trace, nodes])
     workload = read_trace(trace, limit) if trace else None
     if write_config:
         machines = _config(nodes, workload, sub_clusters).nodes
@@ -68,7 +70,7 @@ def replay_trace(
         said = f"Wrote {count:,} nodes. Start them with: shoal up --config {write_config}"
         print(json.dumps({"config": str(write_config), "nodes": count}) if as_json else said)
         return
-    if workload is None:
+    if trace is None or workload is None:
         raise ShoalError("name a trace to replay, or give --write-config")
 
     remarks = workload.remarks if at_once else workload.remarks + workload.time_remarks
@@ -91,7 +93,7 @@ def replay_trace(
         outcome = _replay_live(workload, speed, queue, config, bool(sub_clusters))
     if events:
         report.write_events(events, outcome.events)
-    _print(outcome, len(workload.jobs), notes + outcome.remarks, as_json)
+    _report(outcome, trace, len(workload.jobs), notes + outcome.remarks, html, as_json)
     if outcome.verdict.faults:
         raise typer.Exit(1)
 
@@ -144,13 +146,29 @@ def _replay_live(
     return asyncio.run(run())
 
 
-def _print(outcome: Outcome, jobs: int, notes: list[str], as_json: bool) -> None:
+def _report(
+    outcome: Outcome, trace: Path, jobs: int, notes: list[str], html: Path | None, as_json: bool
+) -> None:
     from shoal.quantities import describe_duration
     from shoal_sim import report
-    from shoal_sim.tally import tally
+    from shoal_sim.page import page
 
-    verdict, queues = outcome.verdict, tally(outcome.events, outcome.end)
+    verdict = outcome.verdict
     rejected = [event for event in outcome.events if event["type"] == "rejected"]
+    states = ", ".join(f"{count:,} {state}" for state, count in verdict.requests.most_common())
+    headline = f"Replayed {jobs:,} jobs in {describe_duration(outcome.seconds)}: {states}."
+    rejections = [report.rejection(event) for event in rejected]
+    remarks = [f"note: {note}" for note in notes]
+    if verdict.stranded:
+        remarks.append(
+            f"note: {verdict.stranded:,} jobs wait in a full sub-cluster while another has room"
+        )
+    found = f"{len(verdict.faults):,} faults" if verdict.faults else "no fault"
+    judgement = [f"The checker found {found} in {verdict.allocations:,} allocations."]
+    judgement += [f"  {fault.rule}: {fault.message}" for fault in verdict.faults]
+    if html:
+        lines = remarks + judgement + rejections
+        report.write_lines(html, page(trace.name, headline, outcome.measures, lines))
     if as_json:
         result = {
             "jobs": jobs,
@@ -158,7 +176,7 @@ def _print(outcome: Outcome, jobs: int, notes: list[str], as_json: bool) -> None
             "allocations": verdict.allocations,
             "requests": dict(sorted(verdict.requests.items())),
             "stranded": verdict.stranded,
-            "queues": [asdict(queue) for queue in queues],
+            **outcome.measures.as_json(),
             "rejected": rejected,
             "notes": notes,
             "ok": not verdict.faults,
@@ -166,21 +184,7 @@ def _print(outcome: Outcome, jobs: int, notes: list[str], as_json: bool) -> None
         }
         print(json.dumps(result, indent=2))
         return
-    states = ", ".join(f"{count:,} {state}" for state, count in verdict.requests.most_common())
-    print(f"Replayed {jobs:,} jobs in {describe_duration(outcome.seconds)}: {states}.")
-    report.print_queues(queues)
-    report.print_some([report.rejection(event) for event in rejected])
-    report.print_some([f"note: {note}" for note in notes])
-    if verdict.stranded:
-        print(
-            f"note: {verdict.stranded:,} jobs wait in a full sub-cluster while another has room, "
-            "because waiting work stays where it was routed"
-        )
-    if verdict.faults:
-        print(f"The checker found {len(verdict.faults):,} faults:")
-        report.print_some([f"  {fault.rule}: {fault.message}" for fault in verdict.faults])
-    else:
-        print(
-            f"The checker found no fault in {verdict.allocations:,} allocations: "
-            "no node over capacity, and every request accounted for."
-        )
+    print(headline)
+    report.print_measures(outcome.measures)
+    for lines in (rejections, remarks, judgement):
+        report.print_some(lines)

@@ -1,0 +1,61 @@
+"""Follows one gang through the events of its scheduler."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from shoal.quantities import to_amounts
+from shoal_sim.checker.terms import Message, Size, Terms, size_of
+
+
+class Gang:
+    def __init__(self, terms: Terms) -> None:
+        self.running: dict[str, Size] = {}
+        self.home: tuple[str, str | None] | None = None
+        """The sub-cluster in which it runs, and its value of the label `within`."""
+        self._terms = terms
+        self._count: int | None = None
+        self._warned: set[str] = set()
+        self._ended: list[str] = []
+        """In this instant. They still count as having started in it."""
+        self._started = False
+        self._changes: set[str] = set()
+
+    def asked(self, count: int) -> None:
+        """The events do not say which count the scheduler had, so the lowest is taken."""
+        if count:
+            self._count = min(count, self._count or count)
+
+    def read(self, event: Message, labels: Mapping[str, Mapping[str, str]]) -> None:
+        kind, within = event["type"], self._terms.within
+        for allocation in event.get("allocations", ()):
+            name = allocation["id"]
+            if kind == "allocated":
+                value = labels.get(allocation["node"], {}).get(within) if within else ""
+                if not self.running:
+                    self.home = event["sub_cluster"], value
+                if value is None or self.home != (event["sub_cluster"], value):
+                    self._changes.add("strayed")
+                if not self._started:
+                    self._changes.add("started")
+                self._started, self.running[name] = True, size_of(to_amounts(event["resources"]))
+            elif kind == "preempting" and event.get("reason") == "preempted":
+                self._warned.add(name)
+                self._changes.add("preempted")
+            elif kind == "reprieved":
+                self._warned.discard(name)
+            elif kind == "released":
+                self._ended.append(name)
+
+    def faults(self) -> Iterator[str]:
+        """Call this once all the events of an instant are read."""
+        changes, self._changes = self._changes, set()
+        least = self._terms.least(self._count or 0)
+        if "strayed" in changes:
+            yield f"is not within one {self._terms.within or 'sub-cluster'}"
+        if "started" in changes and least - Counter(self.running.values()):
+            yield f"started in part, with {len(self.running)} of its {least.total()} members"
+        while self._ended:
+            self.running.pop(self._ended.pop(), None)
+        spared = len(self.running.keys() - self._warned) if "preempted" in changes else 0
+        if 0 < spared < least.total():
+            yield f"was preempted to {spared} members, below its {least.total()}"
