@@ -8,7 +8,9 @@ import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import NewTopic
 from aiokafka.consumer import fetcher
+from aiokafka.producer import message_accumulator
 from aiokafka.producer.sender import AddPartitionsToTxnHandler
+from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 from aiokafka.record.util import calc_crc32c
 
 from shoal.log import guards, kafka
@@ -94,12 +96,40 @@ def with_empty_markers(data):
 
 
 async def test_an_emptied_marker_does_not_stop_a_reader(kafka_log, monkeypatch):
-    parse = fetcher.MemoryRecords
-    monkeypatch.setattr(fetcher, "MemoryRecords", lambda data: parse(with_empty_markers(data)))
+    parse = guards.Batches
+    monkeypatch.setattr(guards, "Batches", lambda data: parse(with_empty_markers(data)))
+    monkeypatch.setattr(fetcher, "MemoryRecords", guards.Batches)
     async with owner(kafka_log) as writer:
         await writer.write([Outgoing(A, None, b"1")])
         await writer.write([Outgoing(A, None, b"2")])
     assert await committed(kafka_log) == [b"1", b"2"]
+
+
+class NotUtf8(str):
+    def encode(self, *_):
+        return b"\xff"
+
+
+@pytest.mark.parametrize("codec", [None, "zstd"])
+async def test_a_header_name_that_is_not_utf8_loses_no_record(
+    settings, kafka_log, codec, monkeypatch
+):
+    # The compiled builder would not call `encode`.
+    monkeypatch.setattr(
+        message_accumulator, "DefaultRecordBatchBuilder", _DefaultRecordBatchBuilderPy
+    )
+    sent = [(None, b"before" * 50), (b"key", b"odd" * 50), (b"", b"after" * 50)]
+    producer = AIOKafkaProducer(**client_options(settings), compression_type=codec)
+    async with running(producer, "connect"):
+        batch = producer.create_batch()
+        for key, value in sent:
+            name = NotUtf8() if key else "plain"
+            batch.append(timestamp=None, key=key, value=value, headers=[(name, b"x")])
+        topic, partition = partition_of(kafka_log.layout, A)
+        await (await producer.send_batch(batch, topic, partition=partition))
+
+    records, _ = await read_all(kafka_log, [A])
+    assert [(r.offset, (r.key, r.value)) for r in records] == list(enumerate(sent))
 
 
 async def test_a_fence_between_the_writes_and_the_commit_is_a_log_error(kafka_log):

@@ -1,17 +1,19 @@
-"""Repairs to aiokafka 0.14, and every use of its private parts. docs/runtime.md has the reasons."""
+"""Repairs to aiokafka 0.14, by way of its private parts. docs/runtime.md has the reasons."""
 
 import asyncio
 import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from aiokafka.consumer.fetcher import PartitionRecords
+from aiokafka.consumer import fetcher
 from aiokafka.producer import sender
 from aiokafka.producer.transaction_manager import TransactionManager
 from aiokafka.protocol.group import HeartbeatRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.structs import OffsetAndMetadata
+
+from shoal.log.batches import Batches
 
 CLOSE_TIMEOUT = 1.0
 
@@ -25,7 +27,8 @@ def install() -> None:
     # is often told to wait. The library's 20 ms makes a 4.5 ms transaction take 25.
     sender.BACKOFF_OVERRIDE = 0.001
     TransactionManager.increment_sequence_number = _increment_sequence_number
-    PartitionRecords._contains_abort_marker = _contains_abort_marker
+    fetcher.PartitionRecords._contains_abort_marker = _contains_abort_marker
+    fetcher.MemoryRecords = Batches
 
 
 def _increment_sequence_number(self: Any, partition: object, increment: int) -> None:
