@@ -13,7 +13,7 @@ from structlog.testing import capture_logs
 
 from shoal.control import Claim, Control, control_record
 from shoal.log.port import LogError, read_all
-from shoal.runtime import inputs, publisher, tenure
+from shoal.runtime import host, inputs, publisher, tenure
 from shoal.runtime.context import Context
 from shoal.runtime.journal import Entry, Kind, encode
 from shoal.snapshots import redis
@@ -272,3 +272,31 @@ async def test_redis_may_be_away_or_wiped_and_gets_its_snapshots_back(settings, 
             async with Redis.from_url(url.geturl()) as client:
                 assert await client.delete(f"{settings.topic_prefix}snapshot:{NAME}:0")
             await shown(replace(copy, snapshots=direct), "total", 5)
+
+
+@in_memory
+async def test_an_owner_that_keeps_failing_stops_showing_itself(context, monkeypatch):
+    """Each tenure lives long enough to write a snapshot, and then its reader fails."""
+    monkeypatch.setattr(host, "LONGEST_RETRY", 0.01)
+    monkeypatch.setattr(host, "PROBATION", 0.5)
+    epochs, pump = [], inputs.Inputs.pump
+
+    async def stored_epoch():
+        found = await context.snapshots.read(NAME, [0])
+        return found[0].stamp.epoch if found else None
+
+    async def fail_soon(self, reader):
+        if inbox() not in self._positions:
+            await pump(self, reader)
+        await asyncio.sleep(0.05)
+        epochs.append(await stored_epoch())
+        raise LogError("unreadable")
+
+    monkeypatch.setattr(inputs.Inputs, "pump", fail_soon)
+    async with copy_of_adder(context):
+        await until(lambda: len(epochs) >= 6)
+        assert epochs[2] == epochs[5]
+
+        monkeypatch.setattr(inputs.Inputs, "pump", pump)
+        await send(context.log, 7)
+        await shown(context, "total", 7)

@@ -16,6 +16,10 @@ from shoal.runtime.tenure import Seat, hold
 
 FIRST_RETRY = 0.1
 LONGEST_RETRY = 5.0
+PROBATION = 2.0
+"""After repeated failures, a tenure must last so long before it writes a snapshot. An owner that
+keeps failing then goes stale, and does not pass for a live one."""
+_REPEATED_FAILURES = 3
 _STEADY_AFTER = 30.0
 """A tenure that lasted so long did not fail for the same reason as the one before it."""
 
@@ -80,14 +84,14 @@ class _Owner:
     async def _run(self) -> None:
         seat = self._seat
         structlog.contextvars.bind_contextvars(service=seat.service.name, partition=seat.partition)
-        delay = FIRST_RETRY
+        delay, failures = FIRST_RETRY, 0
         while not self._task.cancelling():
             started = time.monotonic()
             try:
                 # The last to fence wins, so a copy that was away must not fence on old news.
                 while not await seat.membership.confirm(seat.partition):
                     await asyncio.sleep(FIRST_RETRY)
-                await hold(seat, self._serving)
+                await hold(seat, self._serving, PROBATION if failures >= _REPEATED_FAILURES else 0)
             except Exception as error:
                 foreseen = isinstance(error, ShoalError)
                 cause = str(error) if foreseen else repr(error)
@@ -95,9 +99,9 @@ class _Owner:
                 metrics.FAILURES.labels(seat.service.name).inc()
                 _logger.error("tenure ended", cause=cause, exc_info=not foreseen)
             if time.monotonic() - started > _STEADY_AFTER:
-                delay = FIRST_RETRY
+                delay, failures = FIRST_RETRY, 0
             await asyncio.sleep(delay)
-            delay = min(2 * delay, LONGEST_RETRY)
+            delay, failures = min(2 * delay, LONGEST_RETRY), failures + 1
 
     def _serving(self, epoch: int) -> None:
         self._seat.context.health.set(self._check, True, f"epoch {epoch}")

@@ -41,7 +41,8 @@ class Publisher:
             self._latest = latest
             self._rebuilt.set()
 
-    async def run(self) -> NoReturn:
+    async def run(self, after: float) -> NoReturn:
+        await asyncio.sleep(after)
         stored = None
         while True:
             with suppress(TimeoutError):

@@ -53,8 +53,11 @@ class Seat:
         return Stream(self.service.journal, self.partition)
 
 
-async def hold(seat: Seat, serving: Callable[[int], None]) -> None:
-    """Take the partition over, call `serving` with the epoch, and serve until an error."""
+async def hold(seat: Seat, serving: Callable[[int], None], probation: float) -> None:
+    """Take the partition over, call `serving` with the epoch, and serve until an error.
+
+    No snapshot is written in the first `probation` seconds of serving.
+    """
     service, log = seat.service, seat.context.log
     owner = f"{socket.gethostname()}:{os.getpid()}"
     started = time.monotonic()
@@ -79,7 +82,7 @@ async def hold(seat: Seat, serving: Callable[[int], None]) -> None:
                     await race(
                         inputs.pump(reader),
                         tenure.serve(inputs, positions),
-                        tenure.publisher.run(),
+                        tenure.publisher.run(after=probation),
                         tenure.tidy(),
                     )
             finally:
