@@ -8,6 +8,7 @@ import stat
 import subprocess
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -34,11 +35,16 @@ def cluster(
         yield cluster
 
 
+@cache
+def exports(cluster: LocalCluster) -> str:
+    """Asked once: they hold across restarts."""
+    return cluster.shoal("env")
+
+
 def kcat(cluster: LocalCluster, *arguments: str, typed: str = "") -> str:
     """Set up as the README says, and in no other way."""
-    script = 'eval "$("$0" env)" && exec kcat "$@"'
     return subprocess.run(
-        ["sh", "-c", script, cluster.executable, *arguments],
+        ["sh", "-c", 'eval "$0" && exec kcat "$@"', exports(cluster), *arguments],
         env=os.environ | cluster.variables,
         input=typed,
         stdout=subprocess.PIPE,
@@ -51,12 +57,13 @@ def publish(cluster: LocalCluster, message: dict[str, Any], *options: str) -> No
     kcat(cluster, "-P", "-t", "shoal.requests", *options, typed=json.dumps(message) + "\n")
 
 
-def read(cluster: LocalCluster, topic: str, **wanted: str) -> list[dict[str, Any]]:
-    events = map(json.loads, kcat(cluster, "-C", "-e", "-q", "-t", topic).splitlines())
+def read(cluster: LocalCluster, topic: str, /, **wanted: str) -> list[dict[str, Any]]:
+    at_once = ("-e", "-X", "fetch.wait.max.ms=10")
+    events = map(json.loads, kcat(cluster, "-C", "-q", *at_once, "-t", topic).splitlines())
     return [event for event in events if wanted.items() <= event.items()]
 
 
-def await_events(cluster: LocalCluster, topic: str, **wanted: str) -> list[dict[str, Any]]:
+def await_events(cluster: LocalCluster, topic: str, /, **wanted: str) -> list[dict[str, Any]]:
     return eventually(lambda: read(cluster, topic, **wanted), f"{wanted} on {topic}")
 
 
@@ -68,6 +75,7 @@ def request(app: str, **fields: object) -> dict[str, Any]:
     ("app", "options"),
     [
         ("bare", []),
+        ("header", ["-H", os.fsdecode(b"latin-\xe9=1"), "-k", os.fsdecode(b"\xff")]),
         ("gzip", ["-z", "gzip", "-k", "a key"]),
         ("snappy", ["-z", "snappy", "-X", "partitioner=random"]),
         ("lz4", ["-z", "lz4", "-k", "k", "-X", "partitioner=murmur2"]),
@@ -180,7 +188,12 @@ def test_every_index_runs_once_while_each_service_is_killed(cluster: LocalCluste
     indexes, nodes = zip(*map(str.split, ran.read_text().splitlines()), strict=True)
     assert sorted(map(int, indexes)) == list(range(1, 1001))
     assert set(nodes) == set(cluster.record()["nodes"])
-    eventually(lambda: cluster.ask("status")["healthy"], "health")
+
+    def is_whole() -> bool:
+        status = cluster.ask("status")
+        return status["healthy"] and status["services"]["accounting"]["healthy"]
+
+    eventually(is_whole, "health")
 
 
 def test_the_next_up_replaces_a_killed_supervisor_and_remembers(cluster: LocalCluster) -> None:

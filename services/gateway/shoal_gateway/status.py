@@ -4,6 +4,7 @@ from typing import Any
 
 from shoal.log.port import LogError
 from shoal.snapshots.port import Snapshot, SnapshotError
+from shoal.usage import ACCOUNTING
 from shoal.wire.summaries import LOAD, NODES, SCHEDULER
 from shoal.wire.tasks import TASK_SET_MANAGER
 from shoal_gateway.cluster import Cluster, is_live, log_deadline, section
@@ -27,6 +28,7 @@ async def status(cluster: Cluster) -> dict[str, Any]:
         SCHEDULER: (layout.sub_cluster_partitions, [LOAD, NODES]),
         ROUTER: (layout.app_partitions, []),
         TASK_SET_MANAGER: (layout.app_partitions, []),
+        ACCOUNTING: (1, []),
     }
     found: dict[str, dict[int, Snapshot]] = {}
     try:
@@ -43,7 +45,8 @@ async def status(cluster: Cluster) -> dict[str, Any]:
         for partition, name in enumerate(control.claims)
     ]
     return {
-        "healthy": all(service["healthy"] for service in services.values()),
+        # No work waits for accounting, and it catches up when it returns.
+        "healthy": all(each["healthy"] for name, each in services.items() if name != ACCOUNTING),
         "services": services,
         "sub_clusters": sub_clusters,
         "nodes": sum(each["nodes"] for each in sub_clusters if each["live"]),
@@ -61,7 +64,8 @@ def _service(count: int, snapshots: dict[int, Snapshot] | None) -> dict[str, Any
     if snapshots is None:
         problem = "unknown while Redis is away"
     elif len(live) < count:
-        problem = f"{count - len(live)} of {count} partitions have no live owner"
+        unowned = f"{count - len(live)} of {count} partitions have " if count > 1 else ""
+        problem = f"{unowned}no live owner"
     owners = sorted({snapshot.stamp.owner for snapshot in live})
     return _health(problem) | {"partitions": count, "live": len(live), "owners": owners}
 
