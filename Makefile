@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-# What infra/install-tools takes from conda-forge lands here.
-export PATH := $(CURDIR)/.tools/bin:$(PATH)
+INSTALL_TOOLS = infra/install-tools "$(abspath $(BIN))"
+
+# Packages are installed uncompiled, and the demo and the tests start Python hundreds of times.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint format setup requirements
 
@@ -11,8 +13,8 @@ demo: $(VENV)/.runtime
 	@$(BIN)/python examples/demo.py
 
 test: lint
-	@infra/install-tools
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	@$(INSTALL_TOOLS)
+	. $(BIN)/activate && pytest $(PYTEST_FLAGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check
@@ -25,7 +27,7 @@ format: $(VENV)/.dev
 	$(BIN)/ruff format
 
 setup: $(VENV)/.dev
-	@infra/install-tools
+	@$(INSTALL_TOOLS)
 
 # Pins what pyproject.toml asks for. Add UPGRADE=--upgrade to move existing pins.
 requirements: $(VENV)/.dev
