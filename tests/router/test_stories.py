@@ -22,13 +22,6 @@ QUEUES = [
 @pytest.mark.parametrize(
     ("fields", "reason", "named"),
     [
-        ({"execution_type": "opportunistic"}, "unsupported", "execution_type"),
-        ({"tags": ["db"]}, "unsupported", "tags"),
-        ({"constraint": "in,node,db"}, "unsupported", "constraint"),
-        ({"gang": True}, "unsupported", "gang"),
-        ({"nodes": ["n"]}, "unsupported", "nodes"),
-        ({"racks": ["r"]}, "unsupported", "racks"),
-        ({"resources": {"gpu": 0.5}}, "unsupported", "gpu"),
         ({"prority": 1}, "invalid", "'priority'"),
         ({"resources": {"cpu": 9}}, "too_large", "is 8"),
         ({"resources": {"cpu": 5}, "sub_clusters": ["west"]}, "too_large", "is 4"),

@@ -2,7 +2,8 @@
 
 `core` reads the inputs. `admission` and `queue_rules` decide whether a request is accepted, and
 `ledger` records it. `dispatch` sends schedulers the difference between what is wanted and what
-they were given, divided by `split` from what `fleet` and `loads` know.
+they were given, divided by `split` from what `fleet` and `loads` know. For a request with
+`placing`, `choice` divides it instead, and `atlas` knows the nodes' labels.
 """
 
 from shoal.core import Service

@@ -6,27 +6,16 @@ from shoal.messages.requests import SchedulingRequest
 from shoal.quantities import describe_amount, describe_duration, to_amounts, to_resources
 from shoal.validation import nearest
 from shoal_router.fleet import SubClusterResolver
+from shoal_router.placing import difference, placing_of
 from shoal_router.queue_rules import check_submit, leaf_named, place
 from shoal_router.refusal import RefusalError
 from shoal_router.rows import App, Need, Request
 
 
 def need_of(message: SchedulingRequest) -> Need:
-    """What the message needs of a node, unless it uses a field that has no meaning yet."""
     amounts = to_amounts(message.resources)
-    used = {
-        "execution_type: opportunistic work": message.execution_type == "opportunistic",
-        "tags: tagging allocations": message.tags,
-        "constraint: constraining placement": message.constraint,
-        "gang: starting all at once": message.gang,
-        "nodes: confining a request to nodes": message.nodes,
-        "racks: confining a request to racks": message.racks,
-        "resources.gpu: a fraction of a gpu": amounts.get("gpu", 0) % 1000,
-    }
-    if unsupported := [f"{what} is not supported" for what, value in used.items() if value]:
-        raise RefusalError("unsupported", "; ".join(unsupported))
     sub_clusters = tuple(sorted(set(message.sub_clusters)))
-    return Need(tuple(amounts.items()), sub_clusters, message.needs_agent)
+    return Need(tuple(amounts.items()), sub_clusters, message.needs_agent, placing_of(message))
 
 
 def new_request(
@@ -73,10 +62,16 @@ def check_repeat(tree: QueueTree, request: Request, message: SchedulingRequest, 
                 f"{field}: the request {request.id!r} already has {had}, and only its count can "
                 "change; use a new id",
             )
+    if differing := difference(was.placing, need.placing):
+        raise RefusalError(
+            "conflict",
+            f"{differing}: differs from what the request {request.id!r} already has, and only its "
+            "count can change; use a new id",
+        )
 
 
 def queue_for_more(
-    tree: QueueTree, resolver: SubClusterResolver, app: App | None, request: Request
+    tree: QueueTree, resolver: SubClusterResolver, app: App | None, request: Request, count: int
 ) -> QueueSpec:
     """The queue in which the request may ask for more. One that was removed still serves it."""
     spec = leaf_named(tree, app.moved_to if app and app.moved_to else request.queue)
@@ -86,7 +81,7 @@ def queue_for_more(
             hint = f"; did you mean {nearest(name, known)!r}?" if known else ", nor any other yet"
             raise RefusalError("unknown_sub_cluster", f"sub_clusters: there is no {name!r}{hint}")
     check_size(spec, request.need)
-    resolver.check_size(request.need)
+    resolver.check(request.need, count - request.ended)
     if app and app.moving:
         check_limits(tree.resolve(app.moving.queue), request)
     return spec
@@ -104,8 +99,9 @@ def check_size(spec: QueueSpec, need: Need) -> None:
             least = absolute(queue.min)
             most = {name: max(n, least.get(name, 0)) for name, n in absolute(queue.max).items()}
             limits.append((f"the max of {queue.name}", most))
+    asked = [pair for sized in need.sizes() for pair in sized.size] if need.placing else need.size
     for what, limit in limits:
-        for name, amount in need.size:
+        for name, amount in asked:
             if amount > limit.get(name, amount):
                 raise RefusalError(
                     "too_large",

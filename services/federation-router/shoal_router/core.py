@@ -12,6 +12,7 @@ from shoal.messages.intake import BadMessageError, Intake, name_in
 from shoal.messages.requests import (
     Cancel,
     Move,
+    Promote,
     Release,
     RequestMessage,
     SchedulingRequest,
@@ -22,9 +23,11 @@ from shoal.topics import SET_APP_PREFIX, Layout, Record, Topic
 from shoal.wire.envelope import WireError
 from shoal.wire.history import RequestAccepted
 from shoal.wire.routing import (
+    AgentNode,
     AgentShapes,
     EndAllocations,
     MoveAnswer,
+    PromoteAllocations,
     sub_cluster_of,
     unpack_to_router,
 )
@@ -102,10 +105,13 @@ class Router:
         for message in messages:
             if isinstance(message, AgentShapes):
                 self._dispatcher.learn_shapes(message)
+            elif isinstance(message, AgentNode):
+                self._dispatcher.learn_node(message)
             elif isinstance(message, MoveAnswer):
                 self._mover.answer(message)
             else:
                 self._dispatcher.account(message)
+        self._dispatcher.apply_learnt()
 
     def _read_public(self, record: Record, now: float) -> None:
         self._leases.note_reading(now)
@@ -135,8 +141,8 @@ class Router:
         match message:
             case SchedulingRequest():
                 self._request(tenant, app, message)
-            case Release():
-                self._release(tenant, message)
+            case Release() | Promote():
+                self._forward(tenant, message)
             case Cancel(request_id=str(request_id)):
                 if request := self._ledger.request(tenant, message.app, request_id):
                     self._dispatcher.cancel(request, "cancelled")
@@ -163,7 +169,7 @@ class Router:
 
         spec = None
         if opens or (changes and message.count > request.count):
-            spec = admission.queue_for_more(tree, dispatcher.resolver, app, request)
+            spec = admission.queue_for_more(tree, dispatcher.resolver, app, request, message.count)
         if opens:
             assert spec
             self._open(request, spec, new=known is None)
@@ -203,7 +209,9 @@ class Router:
         app.renewed_at = self._dispatcher.now
         self._ledger.save(app)
 
-    def _release(self, tenant: str, message: Release) -> None:
+    def _forward(self, tenant: str, message: Release | Promote) -> None:
+        """Pass it on to the sub-clusters that the allocations' ids name."""
+        releases = isinstance(message, Release)
         by_sub_cluster: dict[str, list[str]] = {}
         for allocation in dict.fromkeys(message.allocations):
             name = sub_cluster_of(allocation)
@@ -211,17 +219,21 @@ class Router:
                 raise RefusalError(
                     "invalid",
                     f"allocations: {allocation!r} is not an allocation's id, as it names no "
-                    "sub-cluster; nothing was released",
+                    f"sub-cluster; nothing was {'released' if releases else 'promoted'}",
                 )
             by_sub_cluster.setdefault(name, []).append(allocation)
-        for name, allocations in by_sub_cluster.items():
-            end = EndAllocations(tenant=tenant, app=message.app, allocations=allocations)
-            self._dispatcher.send(name, end)
+        order = EndAllocations if releases else PromoteAllocations
+        for name, ids in by_sub_cluster.items():
+            self._dispatcher.send(name, order(tenant=tenant, app=message.app, allocations=ids))
 
     def _end_app(self, app: App, reason: str) -> None:
         """End the requests that it has now. What it asks for later starts afresh."""
         app.lease, app.own_lease = None, False
         self._ledger.save(app)
         for request in list(app.live.values()):
+            # A request that only waits ends without an event, and its manager would wait on.
+            if app.name.startswith(SET_APP_PREFIX):
+                why = RefusalError("cancelled", f"app: {app.name!r} was cancelled")
+                self._dispatcher.reject(app.tenant, app.name, request.id, why)
             self._dispatcher.cancel(request, reason)
         self._ledger.tidy(app)

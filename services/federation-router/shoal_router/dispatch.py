@@ -7,7 +7,18 @@ whatever the delays, the sub-clusters never hold more than the highest count tha
 from shoal.control import Control
 from shoal.core import Observed, Outbox
 from shoal.topics import Layout, Topic
-from shoal.wire.routing import Add, AgentShapes, Ended, EndRequest, Returned, TakeBack, ToScheduler
+from shoal.wire.routing import (
+    Add,
+    AgentNode,
+    AgentShapes,
+    Ended,
+    EndRequest,
+    Returned,
+    TakeBack,
+    ToScheduler,
+)
+from shoal_router import choice
+from shoal_router.atlas import Atlas
 from shoal_router.fleet import SubClusterResolver, static_shapes
 from shoal_router.ledger import Ledger
 from shoal_router.loads import Gauge
@@ -28,6 +39,9 @@ class Dispatcher:
         self.now = 0.0
         self._control = Control()
         self._static = static_shapes(self._control)
+        self._atlas: Atlas | None = None
+        """Made when a request first needs it."""
+        self._stale = False
         self.resolver = self._resolver()
         for request in ledger.unfinished.values():
             self._hold(request, request.owed > 0)
@@ -49,6 +63,7 @@ class Dispatcher:
 
     def configure(self, control: Control) -> None:
         self._control, self._static = control, static_shapes(control)
+        self._atlas = None
         for name in control.sub_clusters(self._layout):
             if name not in self._gauges:
                 self._gauges[name] = Gauge(name, self._partition)
@@ -57,6 +72,17 @@ class Dispatcher:
     def learn_shapes(self, message: AgentShapes) -> None:
         if message.shapes != self._ledger.agent_shapes.get(message.sub_cluster):
             self._ledger.set_agent_shapes(message.sub_cluster, message.shapes)
+            self._stale = True
+
+    def learn_node(self, node: AgentNode) -> None:
+        self._ledger.set_agent_node(node)
+        if self._atlas:
+            self._atlas.update(node)
+        self._stale = True
+
+    def apply_learnt(self) -> None:
+        """Once for a run of changes: a node's size and its labels come in separate messages."""
+        if self._stale:
             self._nodes_changed()
 
     def observe(self, observed: Observed) -> None:
@@ -94,10 +120,14 @@ class Dispatcher:
             request.ended += count
         elif report.asked and request.asking == report.sub_cluster:
             request.asking = None
+        app, placing = self._ledger.app_of(request), request.need.placing
         self._settle(request)
+        # What waited to be near these tags may now be the first of its group, elsewhere.
+        if placing and app.held and any(tag not in app.carried for tag in placing.terms.tags):
+            self.resume(app)
 
     def resume(self, app: App) -> None:
-        """Route what was held while the app was being moved."""
+        """Try again to route what the app has waiting here."""
         for request in sorted(app.held.values(), key=lambda request: request.order):
             self._settle(request)
 
@@ -125,8 +155,10 @@ class Dispatcher:
 
     def _route(self, request: Request) -> None:
         need, resolver = request.need, self.resolver
-        resolver.check_size(need)
-        slots = resolver.slots(need)
+        resolver.check(need, request.owed)
+        slots, placing = resolver.slots(need), need.placing
+        if placing:
+            slots = choice.eligible(resolver, self._ledger.app_of(request), request, placing)
         shares = dict.fromkeys(slots, request.owed)
         if len(slots) > 1:
             candidates = [
@@ -135,7 +167,10 @@ class Dispatcher:
                 )
                 for name, count in slots.items()
             ]
-            shares = split(request.owed, candidates)
+            if placing:
+                shares = choice.divide(resolver, request, placing, candidates)
+            else:
+                shares = split(request.owed, candidates)
         for name, count in shares.items():
             add = Add(
                 tenant=request.tenant,
@@ -150,6 +185,9 @@ class Dispatcher:
                 needs_agent=need.needs_agent,
                 number=self._ledger.next_add_number(),
             )
+            if placing:
+                add.terms = placing.terms
+                add.parts = [] if request.given or request.ended else placing.parts
             self._ledger.give(request, name, count)
             self._gauges[name].added(add.number, need, count)
             self.send(name, add)
@@ -179,7 +217,7 @@ class Dispatcher:
                 del self._held[request.need]
 
     def _nodes_changed(self) -> None:
-        self.resolver = self._resolver()
+        self.resolver, self._stale = self._resolver(), False
         woken = [
             request
             for need, requests in self._held.items()
@@ -191,4 +229,10 @@ class Dispatcher:
 
     def _resolver(self) -> SubClusterResolver:
         agents = self._ledger.agent_shapes
-        return SubClusterResolver(self._layout, self._control, self._static, agents)
+        return SubClusterResolver(
+            self._layout, self._control, self._static, agents, self._get_atlas
+        )
+
+    def _get_atlas(self) -> Atlas:
+        self._atlas = self._atlas or Atlas(self._control, self._ledger.agent_nodes.values())
+        return self._atlas

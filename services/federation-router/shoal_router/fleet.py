@@ -1,17 +1,22 @@
-"""The sizes of the nodes in each sub-cluster, as learnt through Kafka and never from Redis."""
+"""The nodes of each sub-cluster, as learnt through Kafka and never from Redis."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 
+from shoal.constraints.model import NODE, Constraint
 from shoal.control import Control
 from shoal.quantities import describe, describe_amount, fits, to_amounts
 from shoal.topics import Layout
 from shoal.wire.routing import NodeShape
+from shoal_router.atlas import Atlas, Match
 from shoal_router.refusal import RefusalError
 from shoal_router.rows import Need
 
 CACHED_NEEDS = 4096
+MAX_AT_ONCE = 1_000_000
+"""A scheduler grants all that fits in one step, which must stay of a size that can be committed."""
 
 
 def how_many_fit(need: Need, room: Mapping[str, int]) -> int:
@@ -40,20 +45,36 @@ class SubClusterResolver:
         control: Control,
         static: Mapping[str, list[NodeShape]],
         agents: Mapping[str, list[NodeShape]],
+        atlas: Callable[[], Atlas],
     ) -> None:
+        self._atlas = atlas
         self.partitions = control.sub_clusters(layout)
         self._agents = {name: agents.get(name, []) for name in self.partitions}
         self._all = {name: static.get(name, []) + self._agents[name] for name in self.partitions}
         self.capacity = {name: _total(shapes) for name, shapes in self._all.items()}
         """By sub-cluster, the amounts of its live nodes."""
         self.slots = lru_cache(CACHED_NEEDS)(self._slots)
+        self.most = lru_cache(CACHED_NEEDS)(self._most)
+        self.earliest_choice = lru_cache(CACHED_NEEDS)(self._earliest_choice)
 
     def knows_nodes(self, need: Need) -> bool:
         """Whether the need allows any known node, large enough or not."""
         return any(self._allowed(need).values())
 
-    def check_size(self, need: Need) -> None:
-        """Refuse what no known node holds. While none is known, nothing is too large."""
+    def check(self, need: Need, count: int) -> None:
+        """Refuse what no known node holds, whatever its labels, and too many at once."""
+        if not self.slots(need):
+            for sized in need.sizes():
+                self._check_size(sized._replace(placing=None))
+        elif count > MAX_AT_ONCE and (slots := sum(self.slots(need).values())) > MAX_AT_ONCE:
+            raise RefusalError(
+                "over_limit",
+                f"count: {min(count, slots)} allocations of {describe(need.amounts)} could start "
+                f"at once, and the limit is {MAX_AT_ONCE}; ask for fewer or for larger ones",
+            )
+
+    def _check_size(self, need: Need) -> None:
+        """While no node is known, nothing is too large."""
         if self.slots(need) or not self.knows_nodes(need):
             return
         shapes = [shape for shapes in self._allowed(need).values() for shape in shapes]
@@ -68,13 +89,41 @@ class SubClusterResolver:
         )
 
     def _slots(self, need: Need) -> dict[str, int]:
-        """For each sub-cluster with a large enough node, how many its live nodes hold if empty."""
-        amounts = need.amounts
-        return {
-            name: sum(shape.live * how_many_fit(need, shape.amounts) for shape in large)
-            for name, shapes in self._allowed(need).items()
-            if (large := [shape for shape in shapes if fits(amounts, shape.amounts)])
-        }
+        """For each sub-cluster with nodes that could serve it, how many its live ones hold."""
+        allowed = self._allowed(need)
+        if (placing := need.placing) and placing.reads_labels:
+            for name in allowed:
+                matches = self._matches(need, name, placing.terms.constraint)
+                allowed[name] = [match.shape for match in matches]
+        return {name: _held(need, s) for name, s in allowed.items() if _holds_each_size(need, s)}
+
+    def _most(self, need: Need, app: str, name: str) -> int:
+        """No more than this could ever run together on the sub-cluster's live nodes."""
+        assert need.placing
+        terms, spreads = need.placing.terms, list(need.placing.spreads(app))
+        if not (need.placing.reads_labels or terms.within or spreads):
+            return _together(need, self._allowed(need)[name])
+        places = [self._matches(need, name, terms.constraint)]
+        if terms.within == NODE:
+            live = (match for match in places[0] if match.shape.live)
+            places = [[Match(m.labels, replace(m.shape, live=1))] for m in live]
+        elif terms.within:
+            places = _grouped(places[0], terms.within)
+        return max((_spread_out(need, place, spreads) for place in places), default=0)
+
+    def _earliest_choice(self, need: Need, name: str) -> int:
+        """How many choices of its fallbacks the sub-cluster has no node for."""
+        assert need.placing
+        preferences = need.placing.preferences if need.placing.reads_labels else []
+        for index, constraint in enumerate(preferences):
+            if _held(need, (match.shape for match in self._matches(need, name, constraint))):
+                return index
+        return len(preferences)
+
+    def _matches(self, need: Need, name: str, constraint: Constraint | None) -> list[Match]:
+        within = need.placing and need.placing.terms.within
+        matches = self._atlas().matching(name, constraint, need.needs_agent)
+        return [match for match in matches if not within or within in match.labels]
 
     def _allowed(self, need: Need) -> dict[str, list[NodeShape]]:
         shapes = self._agents if need.needs_agent else self._all
@@ -85,6 +134,44 @@ def nodes_for(need: Need) -> str:
     """For people: `node with an agent in east or west`."""
     where = f" in {' or '.join(need.sub_clusters)}" if need.sub_clusters else ""
     return f"node{' with an agent' if need.needs_agent else ''}{where}"
+
+
+def _held(need: Need, shapes: Iterable[NodeShape]) -> int:
+    return sum(shape.live * how_many_fit(need, shape.amounts) for shape in shapes)
+
+
+def _holds_each_size(need: Need, shapes: list[NodeShape]) -> bool:
+    sizes = (sized.amounts for sized in need.sizes())
+    return all(any(fits(amounts, shape.amounts) for shape in shapes) for amounts in sizes)
+
+
+def _together(need: Need, shapes: list[NodeShape]) -> int:
+    """A bound on how many fit, with a gang's members of other sizes all among them."""
+    assert need.placing
+    parts, rest = need.placing.parts, _total(shapes)
+    for sized, part in zip(need.sizes()[1:], parts, strict=True):
+        rest.subtract({name: amount * part.count for name, amount in sized.size})
+        if _held(sized, shapes) < part.count or min(rest.values()) < 0:
+            return 0
+    return sum(part.count for part in parts) + min(_held(need, shapes), how_many_fit(need, rest))
+
+
+def _spread_out(need: Need, matches: list[Match], spreads: list[tuple[str, int]]) -> int:
+    """The same, where each scope allows only so many in one place."""
+    most = _together(need, [match.shape for match in matches])
+    usable = [m for m in matches if any(_held(sized, [m.shape]) for sized in need.sizes())]
+    for scope, allowed in spreads:
+        nodes = sum(match.shape.live for match in usable)
+        most = min(most, allowed * (nodes if scope == NODE else len(_grouped(usable, scope))))
+    return most
+
+
+def _grouped(matches: list[Match], label: str) -> list[list[Match]]:
+    groups: dict[str, list[Match]] = {}
+    for match in matches:
+        if label in match.labels:
+            groups.setdefault(match.labels[label], []).append(match)
+    return list(groups.values())
 
 
 def _total(shapes: list[NodeShape]) -> Counter[str]:

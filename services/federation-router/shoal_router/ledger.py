@@ -8,12 +8,14 @@ from collections import Counter, OrderedDict, defaultdict
 from shoal.config.model import Ids
 from shoal.core import Tables, row_key
 from shoal.errors import NewerFormatError
-from shoal.wire.routing import NodeShape
+from shoal.wire.routing import AgentNode, NodeShape
+from shoal_router.placing import Placing
 from shoal_router.rows import App, Request, Row
 
 STATE_VERSION = 1
 
 APPS, REQUESTS, SHAPES, ROUTER = "apps", "requests", "agent_shapes", "router"
+PLACINGS, NODES = "placings", "agent_nodes"
 COUNTERS = "counters"
 
 
@@ -25,8 +27,9 @@ class Ledger:
             raise NewerFormatError("the router's state", version, STATE_VERSION)
         self._adds: int = self._counters.get("adds", 0)
         self._order: int = self._counters.get("order", 0)
-        self._changed: dict[str, dict[str, Request | App | None]] = defaultdict(dict)
+        self._changed: dict[str, dict[str, Request | App | Placing | None]] = defaultdict(dict)
         self._changed_shapes: set[str] = set()
+        self._changed_nodes: dict[str, AgentNode | None] = {}
         self._remembered: Counter[str] = Counter()
         """By app, how many finished ids it has."""
 
@@ -39,7 +42,12 @@ class Ledger:
             name: [NodeShape(**shape) for shape in row["shapes"]]
             for name, row in state.get(SHAPES, {}).items()
         }
-        requests = (Request.from_row(key, row) for key, row in state.get(REQUESTS, {}).items())
+        self.agent_nodes = {key: _node(key, row) for key, row in state.get(NODES, {}).items()}
+        placings = state.get(PLACINGS, {})
+        requests = (
+            Request.from_row(key, row, placings.get(key))
+            for key, row in state.get(REQUESTS, {}).items()
+        )
         for request in sorted(requests, key=lambda request: request.order):
             if request.finished_at is None:
                 self._index_unfinished(request)
@@ -65,6 +73,8 @@ class Ledger:
         if request.finished_at is not None:
             self._unindex_finished(request)
             request.finished_at = None
+        elif request.need.placing:
+            self._changed[PLACINGS][request.key] = request.need.placing
         if self.app(request.tenant, request.app) is None:
             app = App(tenant=request.tenant, name=request.app, user=request.user)
             self.apps[app.key] = app
@@ -96,7 +106,7 @@ class Ledger:
     def discard(self, request: Request) -> None:
         """Drop an unfinished request that no sub-cluster has, as if it had never come."""
         self._unindex_unfinished(request)
-        self._changed[REQUESTS][request.key] = None
+        self._delete(request)
 
     def forget(self, ids: Ids, now: float) -> None:
         """Drop the finished ids that are too old or too many."""
@@ -106,7 +116,7 @@ class Ledger:
             if age < ids.remember_for and len(self.finished) <= ids.max_finished:
                 return
             self._unindex_finished(request)
-            self._changed[REQUESTS][request.key] = None
+            self._delete(request)
             if app := self.app(request.tenant, request.app):
                 self.tidy(app)
 
@@ -126,6 +136,13 @@ class Ledger:
         self.agent_shapes[sub_cluster] = shapes
         self._changed_shapes.add(sub_cluster)
 
+    def set_agent_node(self, node: AgentNode) -> None:
+        key = row_key(node.sub_cluster, node.node)
+        if node.state != "gone":
+            self.agent_nodes[key] = self._changed_nodes[key] = node
+        elif self.agent_nodes.pop(key, None):
+            self._changed_nodes[key] = None
+
     def next_add_number(self) -> int:
         self._adds += 1
         return self._adds
@@ -140,6 +157,9 @@ class Ledger:
         }
         if self._changed_shapes:
             changes[SHAPES] = {name: self._shapes(name) for name in sorted(self._changed_shapes)}
+        if self._changed_nodes:
+            changes[NODES] = {key: n and _node_row(n) for key, n in self._changed_nodes.items()}
+            self._changed_nodes.clear()
         counters = {"version": STATE_VERSION, "adds": self._adds, "order": self._order}
         if changes and counters != self._counters:
             self._counters = counters
@@ -155,8 +175,15 @@ class Ledger:
             APPS: {key: app.to_row() for key, app in self.apps.items()},
             REQUESTS: {key: request.to_row() for key, request in requests.items()},
             SHAPES: {name: self._shapes(name) for name in self.agent_shapes},
+            NODES: {key: _node_row(node) for key, node in self.agent_nodes.items()},
+            PLACINGS: {k: r.need.placing.to_row() for k, r in requests.items() if r.need.placing},
         }
         return {name: rows for name, rows in tables.items() if rows}
+
+    def _delete(self, request: Request) -> None:
+        self._changed[REQUESTS][request.key] = None
+        if request.need.placing:
+            self._changed[PLACINGS][request.key] = None
 
     def _shapes(self, sub_cluster: str) -> Row:
         shapes = self.agent_shapes[sub_cluster]
@@ -191,9 +218,25 @@ class Ledger:
         _adjust(self._remembered, row_key(request.tenant, request.app), -1)
 
     def _count_given(self, request: Request, sub_cluster: str, count: int) -> None:
-        _adjust(self.app_of(request).served_by, sub_cluster, count)
+        app = self.app_of(request)
+        _adjust(app.served_by, sub_cluster, count)
+        if placing := request.need.placing:
+            for index, tags in ((app.carried, placing.terms.tags), (app.tied, placing.ties)):
+                for tag in tags:
+                    _adjust(index.setdefault(tag, Counter()), sub_cluster, count)
+                    if not index[tag]:
+                        del index[tag]
         for name, amount in request.need.size:
             _adjust(self.given[sub_cluster], name, amount * count)
+
+
+def _node_row(node: AgentNode) -> Row:
+    return {"rack": node.rack, "labels": node.labels, "amounts": node.amounts, "state": node.state}
+
+
+def _node(key: str, row: Row) -> AgentNode:
+    sub_cluster, name = key.split("\t", 1)
+    return AgentNode(sub_cluster=sub_cluster, node=name, **row)
 
 
 def _adjust(counts: Counter[str], key: str, change: int) -> None:

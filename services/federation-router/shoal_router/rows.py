@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from shoal.core import row_key
 from shoal.quantities import Amounts
+from shoal_router.placing import Placing
 
 Row = dict[str, Any]
 
@@ -21,10 +22,17 @@ class Need(NamedTuple):
     sub_clusters: tuple[str, ...] = ()
     """In order of name. Empty allows all."""
     needs_agent: bool = False
+    placing: Placing | None = None
+    """Stored in a row of its own, which may be large and never changes."""
 
     @property
     def amounts(self) -> Amounts:
         return dict(self.size)
+
+    def sizes(self) -> list["Need"]:
+        """Itself and, for each other size among a gang's members, the same need of that size."""
+        parts = self.placing.parts if self.placing else ()
+        return [self, *(self._replace(size=tuple(part.amounts.items())) for part in parts)]
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -87,13 +95,14 @@ class Request:
         }
 
     @classmethod
-    def from_row(cls, key: str, row: Row) -> Self:
+    def from_row(cls, key: str, row: Row, placing: Row | None) -> Self:
         tenant, app, request_id = key.split("\t")
         fields: Row = row | {"given": dict(row["given"]), "to_ask": list(row["to_ask"])}
         need = Need(
             tuple(sorted(fields.pop("amounts").items())),
             tuple(fields.pop("sub_clusters")),
             fields.pop("needs_agent"),
+            Placing.from_row(placing) if placing else None,
         )
         return cls(tenant=tenant, app=app, id=request_id, need=need, **fields)
 
@@ -136,6 +145,10 @@ class App:
     """By id, those of which some part waits in the router."""
     served_by: Counter[str] = field(default_factory=Counter)
     """By sub-cluster, how many it has been given. Never zero."""
+    carried: dict[str, Counter[str]] = field(default_factory=dict)
+    """By tag, `served_by` for the requests that carry it. Never empty."""
+    tied: dict[str, Counter[str]] = field(default_factory=dict)
+    """The same for those that carry or count it."""
 
     @property
     def key(self) -> str:

@@ -56,3 +56,12 @@ def after_waiting(constraint: Constraint, seconds: float) -> Constraint:
         parts = tuple(part for part, choice in pairs if choice.after <= seconds)
     parts = tuple(after_waiting(part, seconds) for part in parts)
     return AllOf(all=parts) if isinstance(constraint, AllOf) else AnyOf(any=parts)
+
+
+def first_choices(constraint: Constraint, count: int) -> Constraint:
+    """The same, with each fallback replaced by its first `count` choices."""
+    if isinstance(constraint, TagCount | Label):
+        return constraint
+    kept = children(constraint)[: count if isinstance(constraint, Fallback) else None]
+    parts = tuple(first_choices(part, count) for part in kept)
+    return AllOf(all=parts) if isinstance(constraint, AllOf) else AnyOf(any=parts)

@@ -1,25 +1,31 @@
 """What may be published to `shoal.requests`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from shoal.constraints.limits import read_within_limits
+from shoal.constraints.model import Constraint, Scope
 from shoal.quantities import PositiveDuration, Quantity, Resources
 from shoal.validation import Input, Integer, Keyword, Name
 
 MAX_COUNT = 1_000_000_000
 
 
-def _not_nothing(resources: dict[str, Quantity]) -> dict[str, Quantity]:
+def _allocatable(resources: dict[str, Quantity]) -> dict[str, Quantity]:
     if not resources:
         raise ValueError('must ask for some of at least one resource, as in {"cpu": 1}')
+    gpu = resources.get("gpu")
+    if isinstance(gpu, float) and gpu > 1:
+        raise ValueError(f"gpu {gpu} is neither whole devices nor a fraction of one")
     return resources
 
 
 Count = Annotated[Integer, Field(ge=0, le=MAX_COUNT)]
-Size = Annotated[Resources, AfterValidator(_not_nothing)]
+Size = Annotated[Resources, AfterValidator(_allocatable)]
 Priority = Annotated[Integer, Field(ge=-(2**31), lt=2**31)]
 Names = Annotated[tuple[Name, ...], Field(max_length=10_000)]
+Tags = Annotated[tuple[Name, ...], Field(max_length=64)]
 
 
 class Members(Input):
@@ -34,10 +40,26 @@ class Gang(Input):
 
     min: Annotated[Integer, Field(ge=1, le=MAX_COUNT)] | None = None
     """How many must start together, and below which preemption ends them all. All, if left out."""
-    within: Name | None = None
+    within: Scope | None = None
     """All run on nodes with one value of this label: `node`, `rack`, or any other."""
     members: Annotated[tuple[Members, ...], Field(max_length=16)] = ()
     """These are among the `count`, and among the `min`."""
+
+    @model_validator(mode="after")
+    def _members_are_in_min(self) -> Self:
+        members = sum(members.count for members in self.members)
+        if self.min is not None and members > self.min:
+            raise ValueError(f"the {members} members are among the min, which is only {self.min}")
+        return self
+
+
+def _gang(value: object) -> object:
+    """Picks the kind first, so that an error speaks of that kind alone."""
+    if isinstance(value, dict):
+        return Gang.model_validate(value)
+    if not isinstance(value, bool | Gang):
+        raise ValueError('must be true, false or an object such as {"min": 4}')
+    return value
 
 
 class SchedulingRequest(Input):
@@ -66,18 +88,30 @@ class SchedulingRequest(Input):
     """Opportunistic work uses idle room, counts against no share, and yields without warning."""
     enforce_execution_type: bool = False
     """Unless set, opportunistic work is granted as guaranteed when its queue has the share."""
-    tags: Names = ()
+    tags: Tags = ()
     """Each allocation carries these, for constraints to count."""
-    app_tags: Names = ()
+    app_tags: Tags = ()
     """Puts the allocations in the namespace `app-tag` of each."""
-    constraint: str | dict[str, Any] | None = None
-    gang: bool | Gang = False
+    constraint: Annotated[Constraint, BeforeValidator(read_within_limits)] | None = None
+    """Where allocations may go: YARN's text form, or the structured form."""
+    gang: Annotated[bool | Gang, BeforeValidator(_gang)] = False
+    """Whether the allocations start together."""
     nodes: Names = ()
     """Only these nodes may serve the request."""
     racks: Names = ()
     """Only nodes in these racks may."""
     gpu_models: Names = ()
     """Only nodes whose label `gpu_model` is one of these may."""
+
+    @model_validator(mode="after")
+    def _gang_is_in_count(self) -> Self:
+        # A count of 0 withdraws the gang.
+        if self.gang is not False and isinstance(self.gang, Gang) and self.count:
+            least = self.gang.min or sum(members.count for members in self.gang.members)
+            if least > self.count:
+                field = "min" if self.gang.min else "members"
+                raise ValueError(f"gang.{field}: {least} is more than the count, {self.count}")
+        return self
 
 
 class Release(Input):
