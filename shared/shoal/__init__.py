@@ -20,8 +20,18 @@ if TYPE_CHECKING:
     from shoal.client.handles import RequestHandle, SetHandle
     from shoal.client.streams import EventStream
     from shoal.errors import ShoalError
-    from shoal.messages.events import Allocation, AllocationEvent
-    from shoal.messages.requests import Cancel, Move, Release, SchedulingRequest, Sync, Why
+    from shoal.messages.events import Allocation, AllocationEvent, Promoted
+    from shoal.messages.requests import (
+        Cancel,
+        Gang,
+        Members,
+        Move,
+        Promote,
+        Release,
+        SchedulingRequest,
+        Sync,
+        Why,
+    )
     from shoal.messages.task_sets import CancelSet, ResizeSet, SubmitSet, TaskEvent
 
 __all__ = [
@@ -37,8 +47,12 @@ __all__ = [
     "Client",
     "EventStream",
     "Explanation",
+    "Gang",
     "GatewayError",
+    "Members",
     "Move",
+    "Promote",
+    "Promoted",
     "RejectedError",
     "Release",
     "RequestHandle",
@@ -66,8 +80,18 @@ _HOMES = {
     "shoal.client.handles": ("RequestHandle", "SetHandle"),
     "shoal.client.streams": ("EventStream",),
     "shoal.errors": ("ShoalError",),
-    "shoal.messages.events": ("Allocation", "AllocationEvent"),
-    "shoal.messages.requests": ("Cancel", "Move", "Release", "SchedulingRequest", "Sync", "Why"),
+    "shoal.messages.events": ("Allocation", "AllocationEvent", "Promoted"),
+    "shoal.messages.requests": (
+        "Cancel",
+        "Gang",
+        "Members",
+        "Move",
+        "Promote",
+        "Release",
+        "SchedulingRequest",
+        "Sync",
+        "Why",
+    ),
     "shoal.messages.task_sets": ("CancelSet", "ResizeSet", "SubmitSet", "TaskEvent"),
 }
 
