@@ -15,6 +15,7 @@ from shoal.wire.nodes import Grant, Heartbeat, Revoke, Stopped, unpack_from_node
 from shoal.wire.tasks import Launch, TaskExited, unpack_log_chunks, unpack_task_reports
 
 SET = "../a set/with $odd name"
+RUN = {"tenant": "default", "set": SET, "run": 1}
 PATIENCE = 30
 
 _UNPACK = {
@@ -45,7 +46,7 @@ def running(pid: int) -> bool:
 
 
 def launch(index: int, *command: str, **fields) -> Launch:
-    about = {"tenant": "default", "set": SET, "run": 1, "attempt": 1, "allocation": f"a{index}"}
+    about = RUN | {"attempt": 1, "allocation": f"a{index}"}
     return Launch(index=index, command=list(command), **about | fields)
 
 

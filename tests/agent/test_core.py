@@ -5,7 +5,8 @@ from dataclasses import asdict, replace
 import pytest
 
 from shoal.wire.nodes import Dismiss, Grant, Revoke
-from shoal_agent.core import Ending, Node, Phase, SaveIncarnation, Signal, Spawn, Terms
+from shoal_agent.core import Node
+from shoal_agent.model import Ending, Phase, Release, SaveIncarnation, Signal, Spawn, Terms
 from tests.agent.rig import launch
 
 TERMS = Terms(
@@ -22,7 +23,11 @@ LIFE = 7000
 
 def grant(index, incarnation=LIFE, cpu=1000):
     return Grant(
-        incarnation=incarnation, allocation=f"a{index}", tenant="t", app="a", amounts={"cpu": cpu}
+        incarnation=incarnation,
+        allocation=f"a{index}",
+        tenant="default",
+        app="a",
+        amounts={"cpu": cpu},
     )
 
 
@@ -36,8 +41,8 @@ def obey(node, *commands, now=1):
 
 
 def said(node):
-    reports = node.reports(1000)
-    node.acknowledge(node.acknowledged + len(reports))
+    reports = node.outbox.reports(1000)
+    node.outbox.acknowledge(node.outbox.acknowledged + len(reports))
     return [report.get("cause", report["type"]) for report in reports]
 
 
@@ -73,14 +78,14 @@ def test_the_next_incarnation_waits_for_the_last_task_and_ignores_a_clock_step(n
     obey(node, Dismiss(incarnation=LIFE, reason="lost"))
     node.register(50, wall_clock=1, now=2)
     assert node.incarnation == LIFE
-    node.gone(task, 143, "")
+    node.work.gone(task, 143, "")
     node.step(3)
     assert said(node) == ["stopped", "leave"]
 
     node.register(50, wall_clock=1, now=3)
     node.renew(LIFE, sent=50, now=50)
-    assert (node.incarnation, node.position, node.deadline()) == (LIFE + 1, 50, 103)
     assert obey(node, grant(1), launch(1, "x"), now=50) == [SaveIncarnation(LIFE + 1)]
+    assert (node.incarnation, node.position, node.deadline()) == (LIFE + 1, 51, 103)
     assert said(node) == ["refused"]
 
 
@@ -92,7 +97,7 @@ def test_the_dismissal_of_an_earlier_incarnation_is_ignored(node):
 def test_a_repeated_launch_is_refused_only_after_the_real_outcome(node, task):
     assert obey(node, launch(0, "x"), grant(1), launch(0, "x", allocation="a1")) == []
     assert said(node) == []
-    node.gone(task, 0, "")
+    node.work.gone(task, 0, "")
     assert obey(node, launch(0, "x")) == []
     assert said(node) == ["exited", "refused", "refused", "refused"]
     assert [type(i) for i in obey(node, launch(0, "x", attempt=2))] == [Spawn]
@@ -101,15 +106,15 @@ def test_a_repeated_launch_is_refused_only_after_the_real_outcome(node, task):
 def test_room_is_granted_again_only_once_its_task_is_gone(node, task):
     obey(node, revoke(0), grant(1, cpu=2000), launch(1, "x"), launch(2, "x", allocation="a0"))
     assert said(node) == ["refused", "refused"]
-    node.gone(task, 143, "")
-    assert [report["type"] for report in node.reports(9)] == ["task_exited", "stopped"]
-    assert len(obey(node, grant(3, cpu=2000), launch(3, "x"))) == 1
+    node.work.gone(task, 143, "")
+    assert [report["type"] for report in node.outbox.reports(9)] == ["task_exited", "stopped"]
+    assert [type(i) for i in obey(node, grant(3, cpu=2000), launch(3, "x"))] == [Release, Spawn]
 
 
 def test_a_command_that_exited_first_keeps_its_outcome(node, task):
-    node.left_children(task, now=1)
+    node.work.left_children(task, now=1)
     assert obey(node, revoke(0), now=2) == [Signal(task, kill=False)]
-    node.gone(task, 0, "")
+    node.work.gone(task, 0, "")
     assert said(node) == ["exited", "stopped"]
 
 
@@ -146,6 +151,6 @@ def test_an_agent_that_cannot_carry_on_ends_the_incarnation(
 ):
     node.attach(replace(TERMS, **change), start, end, now=2)
     assert node.step(2) == [Signal(task, kill=False)]
-    node.gone(task, 143, "")
+    node.work.gone(task, 143, "")
     node.step(3)
     assert (node.ending, said(node)) == (ending, reports)

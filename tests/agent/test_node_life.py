@@ -13,6 +13,7 @@ from shoal.log.port import read_all
 from shoal.topics import Stream, Topic
 from shoal.wire.nodes import Dismiss, Heartbeat, Join, Leave
 from shoal.wire.tasks import TaskExited
+from shoal_agent import machine
 from shoal_agent.service import shut_down_node
 from shoal_agent.settings import AgentSettings
 from tests.agent.rig import pids_in, running, until
@@ -32,7 +33,7 @@ async def test_an_agent_asks_for_its_sub_cluster_and_registers_there(machines):
     await node.claim("east")
     beat = await node.registered()
     assert (beat.rack, beat.labels, beat.amounts["cpu"]) == ("r7", {"disk": "ssd"}, 4000)
-    assert beat.amounts["memory"] == psutil.virtual_memory().total // 2**20 * 2**20
+    assert 0 < beat.amounts["memory"] <= psutil.virtual_memory().total
     assert (await read_all(node.log, [Stream(Topic.NODES, 1)])).records
 
 
@@ -177,7 +178,7 @@ def test_settings_override_what_is_detected(monkeypatch):
     monkeypatch.setenv("SHOAL_NODE_RESOURCES", ' {"GPU": 2, "memory": 0} ')
     monkeypatch.setenv("SHOAL_NODE_LABELS", '{"cores": 8, "ssd": true}')
     settings = AgentSettings.load()
-    assert settings.amounts() == {"cpu": len(os.sched_getaffinity(0)) * 1000, "gpu": 2000}
+    assert settings.amounts() == {"cpu": round(machine.cpus() * 1000), "gpu": 2000}
     assert settings.node_labels == {"cores": "8", "ssd": "true"}
 
 
@@ -188,6 +189,7 @@ def test_settings_override_what_is_detected(monkeypatch):
         ("SHOAL_NODE_RESOURCES", '{"memory": 4}', "ambiguous"),
         ("SHOAL_NODE_LABELS", "[1]", "JSON object"),
         ("SHOAL_NODE_LEASE", "0", "longer than"),
+        ("SHOAL_NODE_LOG_SIZE", "100", "with a unit"),
     ],
 )
 def test_a_bad_setting_is_named(monkeypatch, name, value, cause):

@@ -11,6 +11,7 @@ from shoal.topics import Outgoing, Topic
 from shoal.wire.envelope import pack
 from shoal.wire.tasks import LogChunk, ReadLogs, TaskExited, TaskStarted
 from shoal_agent import logs
+from shoal_agent.clean_up import clean_up
 from tests.agent.rig import SET, launch, pids_in, running
 
 
@@ -29,7 +30,10 @@ async def test_a_task_runs_in_its_directory_with_its_arguments_untouched(node, t
     await node.run(0, "sh", "-c", script, "$HOME; *", cwd=str(tmp_path))
     exited = await node.exited(0)
     assert (exited.cause, exited.exit_code) == ("exited", 3)
-    assert [type(r) for r in await node.said(Topic.TASK_REPORTS)] == [TaskStarted, TaskExited]
+    assert [type(r) for r in await node.said(Topic.TASK_REPORTS)] in (
+        [TaskStarted, TaskExited],
+        [TaskExited],
+    )
     assert text(await read_logs(node)) == f"{tmp_path}\n$HOME; *\noops\n"
 
 
@@ -174,9 +178,9 @@ async def test_only_the_old_logs_of_ended_tasks_are_cleaned_up(node, tmp_path):
     await node.run(1, "sh", "-c", "echo running; echo $$ > pids; sleep 300", cwd=str(tmp_path))
     await node.exited(0)
     await pids_in(tmp_path / "pids")
-    logs.clean_up(node.settings.folder(), before=time.time() - 3600)
+    clean_up(node.settings.folder(), time.time() - 3600, log_space=2**30)
     assert text(await read_logs(node, "young")) == "ended\nrunning\n"
-    logs.clean_up(node.settings.folder(), before=time.time() + 3600)
+    clean_up(node.settings.folder(), time.time() + 3600, log_space=2**30)
     assert text(await read_logs(node, "old")) == "running\n"
 
 

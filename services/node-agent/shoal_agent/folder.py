@@ -1,9 +1,11 @@
-"""A node's state on disk, which only its owner may read.
+"""A node's state on disk. Tasks under another account can reach only `work/` and `copies/`.
 
 state.json      the last incarnation, and the mark that this node's tasks carry
 running/        one empty file for each running task, named for its process and its log
 logs/RUN/       INDEX.ATTEMPT.log, where RUN is a digest of the tenant, set and run
 work/           the directory of tasks that name none
+archives/       HASH.tar.gz, the uploads that have been fetched
+copies/         RUN.HASH, the directory of a run that has an upload
 """
 
 import fcntl
@@ -15,6 +17,8 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+from shoal_agent.model import Copy
 
 STATE_VERSION = 1
 
@@ -29,6 +33,8 @@ class State:
     mark: str
     boot: str
     """The boot in which the records in `running/` were made."""
+    cgroup: str | None = None
+    """The subtree that tasks have been started in."""
 
 
 class Running(NamedTuple):
@@ -53,15 +59,29 @@ class NodeFolder:
         self.path = path
         self.logs = path / "logs"
         self.work = path / "work"
+        self.archives = path / "archives"
+        self.copies = path / "copies"
         self.supervisor_log = path / "supervisor.log"
         self._running = path / "running"
         self._state = path / "state.json"
 
     def create(self) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.path.chmod(0o700)
-        for path in (self.logs, self.work, self._running):
-            path.mkdir(exist_ok=True)
+        for path in (self.logs, self.work, self.archives, self.copies, self._running):
+            path.mkdir(mode=0o700, exist_ok=True)
+
+    def admit(self, owner: tuple[int, int] | None) -> None:
+        """Let tasks in that run under this user and group, or under the folder's owner."""
+        os.chown(self.work, *owner or (os.geteuid(), os.getegid()))
+        for path in (self.path, self.copies):
+            path.chmod(0o711 if owner else 0o700)
+
+    def copy(self, copy: Copy) -> Path:
+        return self.copies / f"{run_digest(copy.tenant, copy.set, copy.run)}.{copy.upload}"
+
+    @property
+    def cgroup_name(self) -> str:
+        return f"shoal-{hashlib.sha256(os.fsencode(self.path)).hexdigest()[:16]}"
 
     def lock(self, role: str) -> int | None:
         """A descriptor that holds the role until it is closed, or None if the role is taken."""
@@ -88,7 +108,10 @@ class NodeFolder:
             if stored["version"] > STATE_VERSION:
                 raise StateError(f"{self._state} is from a later release: upgrade Shoal here")
             return State(
-                incarnation=int(stored["incarnation"]), mark=stored["mark"], boot=stored["boot"]
+                incarnation=int(stored["incarnation"]),
+                mark=stored["mark"],
+                boot=stored["boot"],
+                cgroup=stored.get("cgroup"),
             )
         except FileNotFoundError:
             return None
@@ -100,7 +123,7 @@ class NodeFolder:
 
     def save(self, state: State) -> None:
         draft = self._state.with_suffix(".new")
-        with draft.open("w") as file:
+        with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             json.dump({"version": STATE_VERSION, **asdict(state)}, file)
             file.flush()
             os.fsync(file.fileno())

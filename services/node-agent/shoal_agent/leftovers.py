@@ -4,8 +4,9 @@ import os
 import signal
 import time
 from collections import defaultdict
+from pathlib import Path
 
-from shoal_agent import procfs
+from shoal_agent import cgroups, procfs
 from shoal_agent.folder import NodeFolder
 
 
@@ -19,6 +20,8 @@ def stop_leftovers(folder: NodeFolder, grace: float) -> int:
     termed: set[int] = set()
     if state and state.boot == procfs.boot_id():
         known.update((record.pid, record.start) for record in records)
+        confined = cgroups.members(Path(state.cgroup)) if state.cgroup else []
+        known.update((pid, stat.start) for pid in confined if (stat := procfs.stat(pid)))
         kill_at = time.monotonic() + grace
         while alive := _find(known, state.mark):
             for pid in alive:

@@ -98,7 +98,7 @@ def _start(folder: NodeFolder, grace: float) -> None:
     python = {name: os.environ[name] for name in _PYTHON_VARIABLES if name in os.environ}
     started = subprocess.run(
         [sys.executable, "-P", "-m", "shoal_agent.supervisor", str(folder.path), str(grace)],
-        cwd=folder.work,
+        cwd=folder.path,
         env=task_environment() | python,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,

@@ -1,4 +1,4 @@
-"""Reads and cleans up tasks' logs. All of it blocks, so the agent calls it in a thread."""
+"""Reads tasks' logs. All of it blocks, so the agent calls it in a thread."""
 
 import os
 import re
@@ -39,19 +39,6 @@ def answer(folder: NodeFolder, node: str, query: ReadLogs) -> Iterator[list[LogC
     yield [*batch, LogChunk(query=query.query, node=node, last=True)]
 
 
-def clean_up(folder: NodeFolder, before: float) -> None:
-    """Delete the logs of tasks that ended before this time."""
-    running = {folder.logs / task.log for task in folder.running()}
-    for run in folder.logs.iterdir():
-        with suppress(OSError):
-            quiet = run.stat().st_mtime < before
-            for log in run.iterdir():
-                if log not in running and log.stat().st_mtime < before:
-                    log.unlink()
-            if quiet:
-                run.rmdir()  # Fails, as it should, unless the folder is empty.
-
-
 def _logs_of(folder: NodeFolder, query: ReadLogs) -> list[tuple[int, int, Path]]:
     run = folder.logs / run_digest(query.tenant, query.set, query.run)
     try:
@@ -66,11 +53,17 @@ def _logs_of(folder: NodeFolder, query: ReadLogs) -> list[tuple[int, int, Path]]
 
 
 def _pieces(path: Path, offset: int, limit: int) -> Iterator[tuple[int, bytes]]:
-    """Up to the size that the log has now, so that a talkative task cannot prolong an answer."""
-    with suppress(OSError), path.open("rb") as file:
-        end = min(os.fstat(file.fileno()).st_size, offset + limit)
-        while offset < end and (
-            data := os.pread(file.fileno(), min(CHUNK_BYTES, end - offset), offset)
-        ):
+    """Up to the size that the log has now, so that a talkative task cannot prolong an answer.
+
+    They are contiguous, and begin after whatever the cap on the log has removed.
+    """
+    with suppress(OSError, OverflowError), path.open("rb") as file:
+        descriptor = file.fileno()
+        offset = os.lseek(descriptor, offset, os.SEEK_DATA)
+        end = min(os.fstat(descriptor).st_size, offset + limit)
+        while offset < end:
+            data = os.pread(descriptor, min(CHUNK_BYTES, end - offset), offset)
+            if not data or os.lseek(descriptor, offset, os.SEEK_DATA) != offset:
+                return
             yield offset, data
             offset += len(data)

@@ -7,23 +7,26 @@ behind descends from the supervisor, and the last of it to die raises SIGCHLD: n
 import os
 import signal
 import subprocess
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
-from shoal_agent import procfs
-from shoal_agent.core import Attempt, Signal, Spawn
+from shoal.wire.channel import CHANNEL_VARIABLE
+from shoal_agent import log_cap, procfs
+from shoal_agent.cgroups import Cgroup, Cgroups
 from shoal_agent.folder import NodeFolder, Running, run_digest
+from shoal_agent.model import Attempt, Signal, Spawn, Terms
+from shoal_agent.starter import LaunchError, Starter
 
-
-class LaunchError(Exception):
-    """The task cannot start, for the reason given."""
+MIB = 1024 * 1024
 
 
 class Exit(NamedTuple):
     attempt: Attempt
+    cause: str
     exit_code: int
     """As a shell gives it: 128 plus the number of the signal, if one ended the command."""
     message: str
@@ -35,9 +38,20 @@ class _Family:
     """The processes of one attempt."""
 
     attempt: Attempt
-    leader: subprocess.Popen[bytes]
+    allocation: str
+    memory: int
+    """The allocation's, or 0 for no limit."""
     mark: str
-    record: Running
+    log: str
+    log_bytes: int
+    cgroup: Cgroup | None
+    leaders: dict[int, subprocess.Popen[bytes]] = field(default_factory=dict)
+    """The copies of the command, until each is reaped, after which its pid may be reused."""
+    records: list[Running] = field(default_factory=list)
+    code: int = 0
+    """Of the first leader to fail. Negative for a signal."""
+    verdict: tuple[str, str] | None = None
+    """The cause and message, if the supervisor itself has failed the task."""
     killed: bool = False
 
 
@@ -55,43 +69,46 @@ class Processes:
         self._folder = folder
         self._pid = os.getpid()
         self._marks = (f"{mark}.{number}" for number in count())
-        self._null = os.open(os.devnull, os.O_RDONLY)
+        self._starter, self._cgroups = Starter(folder), Cgroups()
         self._families: dict[Attempt, _Family] = {}
         self._by_leader: dict[int, _Family] = {}
-        """Until the leader is reaped, after which its pid may be reused."""
-        self._leaderless: list[_Family] = []
+        self._settled: dict[_Family, None] = {}
+        """Those with a leader that failed, or none left: the rest of their processes must go."""
         self._seen: dict[int, _Seen] = {}
 
-    def spawn(self, spawn: Spawn) -> None:
-        if not spawn.command:
-            raise LaunchError("the command is empty")
+    def __len__(self) -> int:
+        return len(self._families)
+
+    def spawn(self, spawn: Spawn, terms: Terms, channel: str) -> None:
         tenant, name, run, index, number = spawn.attempt
-        log_name = f"{run_digest(tenant, name, run)}/{index}.{number}.log"
-        cwd, mark = spawn.cwd or str(self._folder.work), next(self._marks)
-        log = self._open_log(log_name)
+        log = f"{run_digest(tenant, name, run)}/{index}.{number}.log"
+        cgroup = None
+        if terms.cgroup:
+            try:
+                cgroup = self._cgroups.create(terms.cgroup, spawn.allocation, spawn.amounts)
+            except OSError as error:
+                raise LaunchError(f"cannot make the task's cgroup: {error.strerror}") from None
+        memory, mark = spawn.amounts.get("memory", 0), next(self._marks)
+        family = _Family(
+            spawn.attempt, spawn.allocation, memory, mark, log, terms.log_bytes, cgroup
+        )
+        self._families[spawn.attempt] = family
+        variables = {procfs.MARK_VARIABLE: mark, CHANNEL_VARIABLE: channel}
         try:
-            leader = subprocess.Popen(
-                spawn.command,
-                cwd=cwd,
-                env=spawn.environment | {"PWD": os.path.abspath(cwd), procfs.MARK_VARIABLE: mark},
-                stdin=self._null,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-        except (OSError, ValueError) as error:
-            cause = _explain(error, spawn.command[0], cwd)
-            with suppress(OSError):
-                os.write(log, f"shoal: {cause}\n".encode())
-            raise LaunchError(cause) from None
-        finally:
-            os.close(log)
-        stat = procfs.stat(leader.pid)
-        record = Running(leader.pid, stat.start if stat else 0, log_name)
-        family = _Family(spawn.attempt, leader, mark, record)
-        self._families[spawn.attempt] = self._by_leader[leader.pid] = family
-        with suppress(OSError):  # On a full disk, the next supervisor still finds it by its mark.
-            self._folder.remember(record)
+            for leader in self._starter.start(spawn, log, variables, terms.account, cgroup):
+                stat = procfs.stat(leader.pid)
+                family.leaders[leader.pid], self._by_leader[leader.pid] = leader, family
+                family.records.append(Running(leader.pid, stat.start if stat else 0, log))
+                with suppress(OSError):  # On a full disk, it is still found by its mark.
+                    self._folder.remember(family.records[-1])
+        except LaunchError as error:
+            if not family.leaders:
+                self._forget(family)
+                raise
+            self._condemn(family, "launch_failed", str(error))
+
+    def release(self, allocation: str) -> None:
+        self._cgroups.release(allocation)
 
     def signal(self, signals: Iterable[Signal]) -> None:
         wanted = [(self._families[a], kill) for a, kill in signals if a in self._families]
@@ -104,55 +121,73 @@ class Processes:
         self.signal([Signal(attempt, kill=True) for attempt in self._families])
 
     def reap(self) -> list[Exit]:
-        """The tasks whose command has exited. One that left children comes again, until none."""
+        """The tasks whose outcome is settled. One that left children comes again, until none."""
         reaped = False
         with suppress(ChildProcessError):
             while (result := os.waitpid(-1, os.WNOHANG))[0]:
                 reaped = True
                 if family := self._by_leader.pop(result[0], None):
-                    family.leader.returncode = os.waitstatus_to_exitcode(result[1])
-                    self._leaderless.append(family)
-        if not reaped or not self._leaderless:
+                    code = os.waitstatus_to_exitcode(result[1])
+                    family.leaders.pop(result[0]).returncode = code
+                    if code and not family.code:
+                        family.code = code
+                    if family.code or not family.leaders:
+                        self._settled[family] = None
+        if not reaped or not self._settled:
             return []
         members, exits = self._members(), []
-        leaderless, self._leaderless = self._leaderless, []
-        for family in leaderless:
-            if family in members:
-                self._leaderless.append(family)
-                if family.killed:  # One may have been forked between the listing and the signal.
-                    self._signal(family, members[family])
-            else:
+        for family in list(self._settled):
+            remains = bool(family.leaders) or family in members
+            exits.append(Exit(family.attempt, *_outcome(family), remains))
+            if not remains:
                 self._forget(family)
-            exits.append(Exit(family.attempt, *_outcome(family), family in members))
+            elif family.killed:  # One may have been forked between the listing and the signal.
+                self._signal(family, members.get(family, []))
         return exits
 
-    def _open_log(self, name: str) -> int:
-        path = f"{self._folder.logs}/{name}"
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_TRUNC
-        try:
-            with suppress(FileNotFoundError):
-                return os.open(path, flags, 0o600)
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            return os.open(path, flags, 0o600)
-        except OSError as error:
-            raise LaunchError(f"cannot create the task's log: {error.strerror}") from None
+    def watch(self) -> None:
+        """Cap the logs and, for an allocation without a cgroup, its memory."""
+        watched: dict[str, list[_Family]] = defaultdict(list)
+        for family in self._families.values():
+            log_cap.trim(f"{self._folder.logs}/{family.log}", family.log_bytes)
+            if family.memory and not family.cgroup and not family.killed:
+                watched[family.allocation].append(family)
+        members = self._members() if watched else {}
+        for families in watched.values():
+            pids = {family: [*family.leaders, *members.get(family, ())] for family in families}
+            limit = families[0].memory
+            # The quick measure counts a shared page once for each process, so it can only acquit.
+            if sum(procfs.resident(pid) for each in pids.values() for pid in each) <= limit:
+                continue
+            used = {family: sum(map(procfs.proportional, each)) for family, each in pids.items()}
+            if (total := sum(used.values())) > limit:
+                message = f"out of memory: it used {_mebibytes(total)} of its {_mebibytes(limit)}"
+                self._condemn(max(used, key=used.__getitem__), "out_of_memory", message)
+
+    def _condemn(self, family: _Family, cause: str, message: str) -> None:
+        if family not in self._settled:
+            family.verdict = (cause, message)
+        self.signal([Signal(family.attempt, kill=True)])
 
     def _signal(self, family: _Family, members: list[int]) -> None:
-        targets = members
-        if family.leader.returncode is None:
-            # A signal to the group also reaches what it forks meanwhile. None gets TERM twice.
-            group = family.leader.pid
-            others = (pid for pid in members if (s := procfs.stat(pid)) and s.group != group)
-            targets = [-group, *others]
-        for target in targets:
+        # A signal to a group also reaches what it forks meanwhile. None gets TERM twice.
+        others = (p for p in members if (s := procfs.stat(p)) and s.group not in family.leaders)
+        for target in [*(-group for group in family.leaders), *others]:
             for number in [signal.SIGKILL] if family.killed else [signal.SIGTERM, signal.SIGCONT]:
                 procfs.send(target, number)
 
     def _forget(self, family: _Family) -> None:
         del self._families[family.attempt]
+        self._settled.pop(family, None)
+        if family.cgroup:
+            self._cgroups.remove(family.cgroup)
+        log = f"{self._folder.logs}/{family.log}"
+        log_cap.trim(log, family.log_bytes)
         with suppress(OSError):
-            self._folder.forget(family.record)
-            os.utime(f"{self._folder.logs}/{family.record.log}")  # A log's age counts from here.
+            os.utime(log)  # A log's age counts from here.
+        for record in family.records:
+            with suppress(OSError):
+                self._folder.forget(record)
 
     def _members(self) -> dict[_Family, list[int]]:
         """Each family's processes, zombies too. Only those not seen before are looked into."""
@@ -165,7 +200,7 @@ class Processes:
             if owners is None:
                 continue
             if len(owners) > 1:
-                current = {family for family in owners if family.leader.returncode is None}
+                current = {family for family in owners if family.leaders}
                 waiting = [f for f in owners if self._families.get(f.attempt) is f]
                 owners &= current or set(waiting[:1])
             if len(owners) <= 1:
@@ -207,24 +242,24 @@ class Processes:
     def _owners_of_orphan(self, pid: int, stat: procfs.Stat) -> set[_Family]:
         families, mark = self._families.values(), procfs.mark(pid)
         return (
-            {family for family in families if family.leader.pid == stat.session}
-            or {family for family in families if family.mark == mark}
-            or {family for family in families if family.record.start <= stat.start}
+            {f for f in families if any(record.pid == stat.session for record in f.records)}
+            or {f for f in families if f.mark == mark}
+            or {f for f in families if f.cgroup and f.cgroup.holds(pid)}
+            or {f for f in families if f.records and f.records[0].start <= stat.start}
         )
 
 
-def _outcome(family: _Family) -> tuple[int, str]:
-    code = family.leader.returncode
-    if code >= 0:
-        return code, ""
-    return 128 - code, f"ended by signal {-code} ({signal.strsignal(-code)})"
+def _outcome(family: _Family) -> tuple[str, int, str]:
+    code = family.code if family.code >= 0 else 128 - family.code
+    if code and family.verdict:
+        return family.verdict[0], code, family.verdict[1]
+    if code and family.cgroup and family.cgroup.ran_out_of_memory():
+        limit = f", under its limit of {_mebibytes(family.memory)}" if family.memory else ""
+        return "out_of_memory", code, f"out of memory: killed by the kernel{limit}"
+    if family.code < 0:
+        return "exited", code, f"ended by signal {-family.code} ({signal.strsignal(-family.code)})"
+    return "exited", code, ""
 
 
-def _explain(error: OSError | ValueError, program: str, cwd: str) -> str:
-    if isinstance(error, ValueError):
-        return f"cannot run {program[:200]!r}: {error}"
-    if error.filename == cwd and not os.access(f"{cwd}/.", os.X_OK):
-        return f"cannot enter the directory {cwd[:500]!r}: {error.strerror}"
-    if isinstance(error, FileNotFoundError) and "/" not in program:
-        return f"command not found: {program[:200]!r} is not on the task's PATH"
-    return f"cannot run {program[:500]!r}: {error.strerror}"
+def _mebibytes(amount: int) -> str:
+    return f"{amount / MIB:.1f}".removesuffix(".0") + "Mi"

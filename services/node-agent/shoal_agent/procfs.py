@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -51,6 +52,20 @@ def mark(pid: int) -> str:
     environment = b"\0" + _read(f"/proc/{pid}/environ")
     value = environment.partition(f"\0{MARK_VARIABLE}=".encode())[2]
     return value.partition(b"\0")[0].decode(errors="replace")
+
+
+def resident(pid: int) -> int:
+    """Bytes in memory that no file backs, so that the kernel cannot simply drop them."""
+    return _bytes(_read(f"/proc/{pid}/status"), rb"Rss(?:Anon|Shmem)")
+
+
+def proportional(pid: int) -> int:
+    """The same, with a shared page divided between its processes. This takes far longer."""
+    return _bytes(_read(f"/proc/{pid}/smaps_rollup"), rb"Pss_(?:Anon|Shmem)") or resident(pid)
+
+
+def _bytes(table: bytes, names: bytes) -> int:
+    return 1024 * sum(map(int, re.findall(rb"(?m)^%b:\s+(\d+) kB" % names, table)))
 
 
 def send(target: int, signal_number: int) -> None:

@@ -10,10 +10,12 @@ The agent sends:
     commands   commands, position           taken in together, or not at all
     missed                                  the log no longer holds the position
     answered   query
+    fetched    copy, failure                the upload is unpacked, unless there is a failure
     ack        count                        this many reports are durable
     shut_down                               needs no `attach`, and means the same in every version
 The supervisor sends:
     status     phase, ending, incarnation, position, queries    after `attach` and each change
+    fetch      copies                       after `attach` and each change: all that are wanted
     reports    reports, count               one batch at a time, until `ack` names its count
 """
 

@@ -20,10 +20,13 @@ from shoal.wire.envelope import WireError, pack
 from shoal.wire.nodes import Heartbeat
 from shoal.wire.tasks import ReadLogs, ToNode, unpack_to_node
 from shoal_agent import logs
-from shoal_agent.core import FINAL, MAX_QUERIES, Ending, Message, Phase, Terms
+from shoal_agent.copies import Copies
+from shoal_agent.core import MAX_QUERIES
 from shoal_agent.link import Link, SupervisorGoneError
+from shoal_agent.model import FINAL, Attempt, Copy, Ending, Message, Phase, Terms
+from shoal_agent.offer import Offer
 from shoal_agent.protocol import clock
-from shoal_agent.settings import AgentSettings, task_environment
+from shoal_agent.settings import AgentSettings
 
 T = TypeVar("T")
 
@@ -63,7 +66,13 @@ class Relay:
     """Serves one connection to the supervisor."""
 
     def __init__(
-        self, context: Context, settings: AgentSettings, partition: int, writer: Writer, link: Link
+        self,
+        context: Context,
+        settings: AgentSettings,
+        offer: Offer,
+        partition: int,
+        writer: Writer,
+        link: Link,
     ) -> None:
         self._context, self._log, self._settings = context, context.log, settings
         self._writer, self._link = writer, link
@@ -74,11 +83,19 @@ class Relay:
             node=self._node,
             cluster=f"{layout.name(Topic.NODE_COMMANDS)}/{self._commands.partition}",
             partition=partition,
-            amounts=settings.amounts(),
+            amounts=offer.amounts,
             lease=settings.node_lease,
             grace=settings.node_grace,
-            environment=task_environment(),
+            environment=offer.environment,
+            address=settings.node_address,
+            gpus=offer.gpus,
+            account=settings.node_task_user,
+            cgroup=offer.cgroup,
+            log_bytes=settings.node_log_size,
         )
+        self._labels = offer.labels
+        self._copies = Copies(context.log, settings.folder(), settings.node_task_user)
+        self._fetching: set[Copy] = set()
         self._logger = logger.bind(node=self._node)
         self._group = asyncio.TaskGroup()
         self._answering: set[str] = set()
@@ -108,6 +125,10 @@ class Relay:
             message = await self._link.receive()
             if message["type"] == "reports":
                 self._group.create_task(self._publish(message["reports"], message["count"]))
+            elif message["type"] == "fetch":
+                for copy in {Copy(*each) for each in message["copies"]} - self._fetching:
+                    self._fetching.add(copy)
+                    self._group.create_task(self._fetch(copy))
             elif message["type"] == "status":
                 for duty in duties:
                     duty.cancel()
@@ -146,7 +167,7 @@ class Relay:
             sub_cluster=self._settings.sub_cluster,
             rack=self._settings.rack,
             amounts=terms.amounts,
-            labels=self._settings.node_labels,
+            labels=self._labels,
             lease=terms.lease,
             grace=terms.grace + KILL_SECONDS,
         )
@@ -199,7 +220,7 @@ class Relay:
         """Tasks' reports first: `Stopped` and `Leave` end allocations, so must follow them."""
         of_tasks: dict[Stream, list[Message]] = defaultdict(list)
         of_node: dict[Stream, list[Message]] = defaultdict(list)
-        for report in reports:
+        for report in _without_needless_starts(reports):
             if "partition" in report:
                 of_node[Stream(Topic.NODES, report.pop("partition"))].append(report)
             else:
@@ -209,6 +230,11 @@ class Relay:
             records = [r for s, some in streams.items() for r in _records(s, self._key, some)]
             await self._write("reports", records)
         await self._link.send("ack", count=count)
+
+    async def _fetch(self, copy: Copy) -> None:
+        failure = await self._persist("uploads", lambda: self._copies.provide(copy))
+        self._fetching.discard(copy)
+        await self._link.send("fetched", copy=copy, failure=failure)
 
     def _start_answer(self, query: ReadLogs) -> None:
         if len(self._answering) >= MAX_QUERIES:
@@ -236,6 +262,19 @@ class Relay:
 
 class _NodeStoppedError(Exception):
     """No incarnation will follow."""
+
+
+def _without_needless_starts(reports: list[Message]) -> list[Message]:
+    """An exit implies the start, unless the task said something between the two."""
+    kept: list[Message] = []
+    following: dict[Attempt, str] = {}
+    for report in reversed(reports):
+        if "attempt" in report:
+            after, following[attempt] = following.get(attempt := Attempt.of(report)), report["type"]
+            if (report["type"], after) == ("task_started", "task_exited"):
+                continue
+        kept.append(report)
+    return kept[::-1]
 
 
 def _records(stream: Stream, key: bytes, messages: Sequence[Any]) -> list[Outgoing]:

@@ -16,15 +16,19 @@ from shoal.runtime.context import Context, race
 from shoal.topics import Outgoing, Stream, Topic
 from shoal.wire.envelope import pack
 from shoal.wire.nodes import Join
-from shoal_agent import link, logs
-from shoal_agent.core import Ending
+from shoal_agent import link
+from shoal_agent.clean_up import clean_up
+from shoal_agent.model import Ending
+from shoal_agent.offer import Offer, prepare
 from shoal_agent.relay import Relay, persist
 from shoal_agent.settings import AgentSettings
 
 __all__ = ["serve", "shut_down_node"]
 
 JOIN_PERIOD = 2
-CLEAN_UP_PERIOD = 3600
+CLEAN_UP_PERIOD = 60
+CLEAN_UP_SHARE = 0.01
+"""Of the agent's time, the most that goes on cleaning up."""
 
 logger = structlog.get_logger()
 
@@ -35,7 +39,8 @@ async def serve(context: Context, settings: AgentSettings | None = None) -> None
         raise ShoalError("the node agent runs only on Linux")
     settings = settings or AgentSettings.load()
     with _only_agent(settings):
-        await race(_work(context, settings), _clean_up_logs(settings), context.stopping.wait())
+        offer = await asyncio.to_thread(prepare, settings)
+        await race(_work(context, settings, offer), _clean_up(settings), context.stopping.wait())
 
 
 def shut_down_node(settings: AgentSettings) -> None:
@@ -62,7 +67,7 @@ def _only_agent(settings: AgentSettings) -> Iterator[None]:
         os.close(lock)
 
 
-async def _work(context: Context, settings: AgentSettings) -> None:
+async def _work(context: Context, settings: AgentSettings, offer: Offer) -> None:
     node = settings.node_name
     context.health.set(f"{node} incarnation", False, "not registered yet")
     async with AsyncExitStack() as stack:
@@ -71,7 +76,7 @@ async def _work(context: Context, settings: AgentSettings) -> None:
             context, check, lambda: stack.enter_async_context(context.log.writer())
         )
         partition = await persist(context, check, lambda: _join(context, settings, writer))
-        while not (ending := await _relay(context, settings, partition, writer)):
+        while not (ending := await _relay(context, settings, offer, partition, writer)):
             context.health.set(f"{node} incarnation", False, "the supervisor has gone")
             log = str(settings.folder().supervisor_log)
             logger.error("the supervisor has gone; starting another", node=node, see=log)
@@ -84,12 +89,12 @@ async def _work(context: Context, settings: AgentSettings) -> None:
 
 
 async def _relay(
-    context: Context, settings: AgentSettings, partition: int, writer: Writer
+    context: Context, settings: AgentSettings, offer: Offer, partition: int, writer: Writer
 ) -> Ending | None:
     """Relay for one supervisor. Returns why the node has stopped for good, if it has."""
     try:
         async with link.connect(settings.folder(), settings.node_grace) as supervisor:
-            return await Relay(context, settings, partition, writer, supervisor).run()
+            return await Relay(context, settings, offer, partition, writer, supervisor).run()
     except link.SupervisorGoneError:
         return None
 
@@ -118,11 +123,13 @@ async def _join(context: Context, settings: AgentSettings, writer: Writer) -> in
     return partitions[name]
 
 
-async def _clean_up_logs(settings: AgentSettings) -> None:
-    retention = settings.node_log_retention
+async def _clean_up(settings: AgentSettings) -> None:
+    retention, space = settings.node_log_retention, settings.node_log_space
     while True:
+        began = time.monotonic()
         try:
-            await asyncio.to_thread(logs.clean_up, settings.folder(), time.time() - retention)
+            await asyncio.to_thread(clean_up, settings.folder(), time.time() - retention, space)
         except OSError as error:
             logger.warning("cannot clean up logs", node=settings.node_name, cause=str(error))
-        await asyncio.sleep(min(CLEAN_UP_PERIOD, retention))
+        earned = (time.monotonic() - began) / CLEAN_UP_SHARE
+        await asyncio.sleep(max(earned, min(CLEAN_UP_PERIOD, retention)))

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import socket
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
@@ -17,12 +18,14 @@ from shoal.quantities import (
     PositiveDuration,
     Quantity,
     by_resource,
+    parse_amount,
     quantities_only,
     to_amounts,
 )
 from shoal.settings import EnvSettings, home
 from shoal.validation import Name
 from shoal.wire.nodes import DEFAULT_RACK, DEFAULT_SUB_CLUSTER
+from shoal_agent import machine
 from shoal_agent.folder import NodeFolder
 
 _PASSED_ON = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TZ", "TMPDIR")
@@ -53,8 +56,19 @@ def _labels(value: object) -> dict[str, object]:
     }
 
 
+def _size(value: Quantity) -> int:
+    try:
+        size = parse_amount("memory", value)
+    except ValueError:
+        size = 0
+    if not size:
+        raise ValueError("must be a size with a unit, as in 64Mi or 10Gi")
+    return size
+
+
 _Resources = Annotated[dict[str, Quantity], NoDecode, BeforeValidator(_resources)]
 _Labels = Annotated[dict[Name, str], NoDecode, BeforeValidator(_labels)]
+_Size = Annotated[int, BeforeValidator(_size)]
 
 
 class AgentSettings(EnvSettings):
@@ -62,19 +76,27 @@ class AgentSettings(EnvSettings):
     sub_cluster: SubClusterName = DEFAULT_SUB_CLUSTER
     rack: Name = DEFAULT_RACK
     node_resources: _Resources = Field(default_factory=dict)
-    """`cpu` and `memory` are detected unless they are given."""
+    """`cpu`, `memory` and `gpu` are detected unless they are given."""
     node_labels: _Labels = Field(default_factory=dict)
+    node_address: str = Field(default_factory=socket.gethostname)
+    """At which the members of an elastic set reach this machine."""
+    node_task_user: str | None = None
+    node_cgroup: Path | None = None
+    """A cgroup to make the node's own under. Without it, one that systemd has delegated."""
     node_lease: PositiveDuration = 600
     node_grace: Duration = 10
     """Between TERM and KILL."""
     node_log_retention: PositiveDuration = 7 * 86400
     """How long a task's log is kept after the task has ended."""
+    node_log_size: _Size = Field(default="64Mi")  # type: ignore[assignment]
+    """How much of the end of each log is kept."""
+    node_log_space: _Size = Field(default="10Gi")  # type: ignore[assignment]
 
-    def amounts(self) -> Amounts:
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
+    def amounts(self, gpus: list[machine.Gpu] | None = None) -> Amounts:
         detected: dict[str, Quantity] = {
-            "cpu": len(os.sched_getaffinity(0)),
-            "memory": f"{memory}Mi",
+            "cpu": machine.cpus(),
+            "memory": f"{machine.memory() // 2**20}Mi",
+            "gpu": len(machine.gpus() if gpus is None else gpus),
         }
         return to_amounts(detected | self.node_resources)
 

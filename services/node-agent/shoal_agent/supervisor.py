@@ -1,7 +1,7 @@
 """The process that owns a node's tasks and outlives its agent: a shell around `core.Node`.
 
 `python -m shoal_agent.supervisor FOLDER GRACE` returns once a supervisor is listening or another
-holds the lock. It imports only the standard library, and never talks to Kafka.
+holds the lock. It imports no library but the standard one, and never talks to Kafka.
 """
 
 import asyncio
@@ -15,12 +15,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from shoal_agent import procfs
-from shoal_agent.core import FINAL, Ending, Node, Phase, SaveIncarnation, Signal, Spawn, Terms
+from shoal_agent import cgroups, procfs
+from shoal_agent.core import Node
 from shoal_agent.folder import NodeFolder, State, StateError
 from shoal_agent.leftovers import stop_leftovers
-from shoal_agent.processes import LaunchError, Processes
+from shoal_agent.model import (
+    FINAL,
+    Copy,
+    Deliver,
+    Ending,
+    FindPort,
+    Phase,
+    Release,
+    SaveIncarnation,
+    Signal,
+    Spawn,
+    Terms,
+)
+from shoal_agent.processes import Processes
 from shoal_agent.protocol import LINE_BYTES, PROTOCOL_VERSION, clock, encode, receive
+from shoal_agent.starter import LaunchError
+from shoal_agent.switchboard import Switchboard
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 REPORTS_PER_BATCH = 5000
@@ -28,6 +43,9 @@ FIRST_AGENT_SECONDS = 60
 """How long a new supervisor waits for the agent that started it."""
 LAST_REPORTS_SECONDS = 3
 """How long a node that has stopped for good lets its agent pass on the last reports."""
+WATCH_SECONDS = 0.25
+WATCH_SHARE = 0.05
+"""Of the supervisor's time, the most that goes on watching logs and memory."""
 
 
 class Supervisor:
@@ -35,15 +53,18 @@ class Supervisor:
         self._folder, self._state = folder, state
         self._node = Node(state.incarnation)
         self._processes = Processes(folder, state.mark)
+        self._switchboard = Switchboard(self._node, self._step)
         self._loop = asyncio.get_running_loop()
         self._finished: asyncio.Future[None] = self._loop.create_future()
         self._timer: asyncio.TimerHandle | None = None
         self._expected_until = clock() + FIRST_AGENT_SECONDS
         self._leave_at: float | None = None
+        self._watch_at = 0.0
         self._terminated = False
 
         self._agent: asyncio.StreamWriter | None = None
         self._told: tuple[Phase, Ending | None, int] | None = None
+        self._asked_for: list[Copy] = []
         self._sent = 0
         """The count of reports that the agent has been given."""
 
@@ -58,6 +79,8 @@ class Supervisor:
             # After a fault nobody would enforce the lease. Otherwise, no task is left by now.
             self._processes.kill_all()
             server.close()
+            if self._state.cgroup:
+                cgroups.remove_tree(Path(self._state.cgroup))
 
     def _step_on_signals(self) -> None:
         """Not `add_signal_handler`: a burst of exits fills its socket, and Python's warning about
@@ -107,14 +130,17 @@ class Supervisor:
         if self._agent:
             self._agent.close()
         self._agent, self._told, self._sent = writer, None, 0
-        self._expected_until = 0
+        self._asked_for, self._expected_until = [], 0
 
     def _hear(self, message: dict[str, Any]) -> None:
         node = self._node
         self._reap()  # A task that has already exited keeps its own outcome.
         match message["type"]:
             case "attach":
-                terms = Terms(**{name: message["terms"][name] for name in Terms.__annotations__})
+                known = message["terms"].keys() & Terms.__annotations__
+                terms = Terms(**{name: message["terms"][name] for name in known})
+                if terms.cgroup and terms.cgroup != self._state.cgroup:
+                    self._save(cgroup=terms.cgroup)
                 node.attach(terms, message["log_start"], message["log_end"], clock())
             case "register":
                 node.register(message["position"], time.time(), clock())
@@ -127,7 +153,15 @@ class Supervisor:
             case "answered":
                 node.answered(message["query"])
             case "ack":
-                node.acknowledge(message["count"])
+                node.outbox.acknowledge(message["count"])
+                self._switchboard.acknowledged()
+            case "fetched":
+                node.work.fetched(Copy(*message["copy"]), message["failure"])
+                self._asked_for = []  # The same copy may be wanted again within this step.
+
+    def _save(self, **changes: Any) -> None:
+        self._state = replace(self._state, **changes)
+        self._folder.save(self._state)
 
     def _step(self) -> None:
         if self._finished.done():
@@ -140,43 +174,62 @@ class Supervisor:
                     self._spawn(instruction)
                 case Signal():
                     signals.append(instruction)
+                case Release(allocation):
+                    self._processes.release(allocation)
+                case Deliver(attempt, line):
+                    self._switchboard.deliver(attempt, line)
+                case FindPort(locate):
+                    self._node.work.located(locate, _free_port())
                 case SaveIncarnation(incarnation):
-                    self._folder.save(replace(self._state, incarnation=incarnation))
+                    self._save(incarnation=incarnation)
         self._processes.signal(signals)
         self._tell_agent()
+        if (began := clock()) >= self._watch_at:
+            self._processes.watch()
+            self._watch_at = began + max(WATCH_SECONDS, (clock() - began) / WATCH_SHARE)
 
         leave_at = self._time_to_leave()
         if leave_at is not None and leave_at <= clock():
             self._finished.set_result(None)
         if self._timer:
             self._timer.cancel()
-        if due := [when for when in (self._node.deadline(), leave_at) if when is not None]:
+        watch_at = self._watch_at if self._processes else None
+        if due := [at for at in (self._node.deadline(), leave_at, watch_at) if at is not None]:
             self._timer = self._loop.call_later(max(0, min(due) - clock()), self._step)
 
     def _reap(self) -> None:
-        for attempt, exit_code, message, left_children in self._processes.reap():
+        for attempt, cause, exit_code, message, left_children in self._processes.reap():
             if left_children:
-                self._node.left_children(attempt, clock())
+                self._node.work.left_children(attempt, clock())
             else:
-                self._node.gone(attempt, exit_code, message)
+                self._switchboard.close(attempt)
+                self._node.work.gone(attempt, exit_code, message, cause)
 
     def _spawn(self, spawn: Spawn) -> None:
         try:
-            self._processes.spawn(spawn)
+            self._processes.spawn(spawn, self._node.terms, self._switchboard.open(spawn.attempt))
         except LaunchError as error:
-            self._node.launch_failed(spawn.attempt, str(error))
+            self._switchboard.close(spawn.attempt)
+            self._node.work.launch_failed(spawn.attempt, str(error))
         else:
-            self._node.started(spawn.attempt)
+            self._node.work.started(spawn.attempt)
 
     def _tell_agent(self) -> None:
         """Reports go first, and `idle` waits for them: no incarnation overtakes the last one's."""
         node, agent = self._node, self._agent
         if agent is None or agent.is_closing():
             return
-        if self._sent <= node.acknowledged and (reports := node.reports(REPORTS_PER_BATCH)):
-            self._sent = node.acknowledged + len(reports)
+        if self._sent <= node.outbox.acknowledged and (
+            reports := node.outbox.reports(REPORTS_PER_BATCH)
+        ):
+            self._sent = node.outbox.acknowledged + len(reports)
             agent.write(encode("reports", reports=reports, count=self._sent))
-        phase = Phase.STOPPING if node.phase is Phase.IDLE and node.reports(1) else node.phase
+        if self._asked_for != (copies := list(node.work.fetches)):
+            self._asked_for = copies
+            agent.write(encode("fetch", copies=copies))
+        phase = (
+            Phase.STOPPING if node.phase is Phase.IDLE and node.outbox.reports(1) else node.phase
+        )
         if self._told != (status := (phase, node.ending, node.incarnation)):
             self._told = status
             agent.write(
@@ -198,7 +251,13 @@ class Supervisor:
         if node.ending in FINAL:
             self._leave_at = self._leave_at or clock() + LAST_REPORTS_SECONDS
             return self._leave_at if self._agent else 0
-        return None if self._agent or node.reports(1) else self._expected_until
+        return None if self._agent or node.outbox.reports(1) else self._expected_until
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        return int(probe.getsockname()[1])
 
 
 def main(path: str, grace: str) -> None:
@@ -214,6 +273,7 @@ def main(path: str, grace: str) -> None:
         with suppress(FileNotFoundError):
             os.unlink(address)
         listener.bind(address)
+        os.chmod(address, 0o600)
     listener.listen()
     log = os.open(folder.supervisor_log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     if os.fork():
@@ -222,6 +282,9 @@ def main(path: str, grace: str) -> None:
     os.dup2(log, sys.stderr.fileno())
     if stopped := stop_leftovers(folder, float(grace)):
         print(time.strftime("%FT%T%z"), f"stopped {stopped} leftover processes", file=sys.stderr)
+    if state and state.cgroup:  # The agent has just prepared the root itself.
+        for leftover in Path(state.cgroup).glob("*/"):
+            cgroups.remove_tree(leftover)
     incarnation = state.incarnation if state else 0
     state = State(incarnation=incarnation, mark=os.urandom(8).hex(), boot=procfs.boot_id())
     folder.save(state)

@@ -45,10 +45,11 @@ def nodes_of(plan: Plan, config: Config) -> list[Node]:
 
 def own_settings(node: Node) -> dict[str, str]:
     # A zero keeps the agent from detecting the whole machine's.
-    amounts = {"cpu": 0, "memory": 0} | node.amounts
+    amounts = {"cpu": 0, "memory": 0, "gpu": 0} | node.amounts
     return {
         "node_name": node.name,
         "sub_cluster": node.sub_cluster,
+        "node_address": "127.0.0.1",
         "node_resources": json.dumps({name: format_amount(name, n) for name, n in amounts.items()}),
     }
 

@@ -1,0 +1,44 @@
+"""The account that tasks run under, when it is not the supervisor's own, which is then root."""
+
+import os
+import pwd
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import NamedTuple
+
+
+class Account(NamedTuple):
+    uid: int
+    gid: int
+    groups: list[int]
+    environment: dict[str, str]
+
+
+@cache
+def look_up(name: str) -> Account:
+    """Raises KeyError. Cached, as a directory service may be slow to answer."""
+    entry = pwd.getpwnam(name)
+    environment = {"HOME": entry.pw_dir, "USER": name, "LOGNAME": name, "SHELL": entry.pw_shell}
+    return Account(entry.pw_uid, entry.pw_gid, os.getgrouplist(name, entry.pw_gid), environment)
+
+
+@contextmanager
+def acting_as(account: Account | None) -> Iterator[None]:
+    """A task's directory and output are reached with its rights, and never with root's.
+
+    This holds for the whole process, so it is for the supervisor, which has one thread.
+    """
+    if account is None:
+        yield
+        return
+    uid, gid, groups = os.geteuid(), os.getegid(), os.getgroups()
+    try:
+        os.setgroups(account.groups)
+        os.setegid(account.gid)
+        os.seteuid(account.uid)
+        yield
+    finally:
+        os.seteuid(uid)
+        os.setegid(gid)
+        os.setgroups(groups)
