@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+import uuid
+from base64 import b64decode
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,7 +14,14 @@ from shoal.log.port import Log, read_all
 from shoal.topics import Outgoing, Stream, Topic
 from shoal.wire.envelope import pack
 from shoal.wire.nodes import Grant, Heartbeat, Revoke, Stopped, unpack_from_node
-from shoal.wire.tasks import Launch, TaskExited, unpack_log_chunks, unpack_task_reports
+from shoal.wire.tasks import (
+    Launch,
+    LogChunk,
+    ReadLogs,
+    TaskExited,
+    unpack_log_chunks,
+    unpack_task_reports,
+)
 
 SET = "../a set/with $odd name"
 RUN = {"tenant": "default", "set": SET, "run": 1}
@@ -97,8 +106,20 @@ class Rig:
         self.incarnation = beats[0].incarnation
         return beats[0]
 
-    async def exited(self, index: int) -> TaskExited:
-        return (await self.hear(Topic.TASK_REPORTS, TaskExited, lambda e: e.index == index))[0]
+    async def exited(self, index: int, attempt: int = 1) -> TaskExited:
+        def wanted(exited: TaskExited) -> bool:
+            return (exited.index, exited.attempt) == (index, attempt)
+
+        return (await self.hear(Topic.TASK_REPORTS, TaskExited, wanted))[0]
+
+    async def read_logs(self, **fields) -> list[LogChunk]:
+        query = uuid.uuid4().hex
+        await self.send(ReadLogs(query=query, **RUN | fields))
+        await self.hear(Topic.TASK_LOGS, LogChunk, lambda c: c.last and c.query == query)
+        return [c for c in await self.said(Topic.TASK_LOGS) if c.query == query and not c.last]
+
+    async def log_text(self, **fields) -> str:
+        return b"".join(b64decode(chunk.data) for chunk in await self.read_logs(**fields)).decode()
 
     async def stopped(self, index: int) -> None:
         await self.hear(Topic.NODES, Stopped, lambda s: f"a{index}" in s.allocations)

@@ -9,20 +9,10 @@ import pytest
 
 from shoal.topics import Outgoing, Topic
 from shoal.wire.envelope import pack
-from shoal.wire.tasks import LogChunk, ReadLogs, TaskExited, TaskStarted
+from shoal.wire.tasks import TaskExited, TaskStarted
 from shoal_agent import logs
 from shoal_agent.clean_up import clean_up
 from tests.agent.rig import SET, launch, pids_in, running
-
-
-async def read_logs(node, query="q", **fields):
-    await node.send(ReadLogs(query=query, **{"tenant": "default", "set": SET, "run": 1} | fields))
-    await node.hear(Topic.TASK_LOGS, LogChunk, lambda c: c.last and c.query == query)
-    return [c for c in await node.said(Topic.TASK_LOGS) if c.query == query and not c.last]
-
-
-def text(chunks):
-    return b"".join(b64decode(chunk.data) for chunk in chunks).decode()
 
 
 async def test_a_task_runs_in_its_directory_with_its_arguments_untouched(node, tmp_path):
@@ -34,7 +24,7 @@ async def test_a_task_runs_in_its_directory_with_its_arguments_untouched(node, t
         [TaskStarted, TaskExited],
         [TaskExited],
     )
-    assert text(await read_logs(node)) == f"{tmp_path}\n$HOME; *\noops\n"
+    assert await node.log_text() == f"{tmp_path}\n$HOME; *\noops\n"
 
 
 async def test_neither_a_task_nor_its_parent_has_a_secret(machines, monkeypatch):
@@ -48,8 +38,8 @@ async def test_neither_a_task_nor_its_parent_has_a_secret(machines, monkeypatch)
     )
     await node.run(6, "sh", "-c", "cat /proc/$PPID/environ")
     assert [(await node.exited(index)).exit_code for index in (5, 6)] == [0, 0]
-    assert "hush" not in text(await read_logs(node, "all"))
-    seen = dict(line.split("=", 1) for line in text(await read_logs(node, index=5)).splitlines())
+    assert "hush" not in await node.log_text()
+    seen = dict(line.split("=", 1) for line in (await node.log_text(index=5)).splitlines())
     expected = {
         "PATH": os.environ["PATH"],
         "MINE": "a b",
@@ -164,13 +154,13 @@ async def test_logs_come_in_bounded_chunks_from_any_offset(node):
     await node.run(0, "seq", "200000")
     await node.exited(0)
     whole = "".join(f"{n}\n" for n in range(1, 200_001))
-    chunks = await read_logs(node)
-    assert text(chunks) == whole
+    chunks = await node.read_logs()
+    assert await node.log_text() == whole
     assert max(len(b64decode(chunk.data)) for chunk in chunks) <= logs.CHUNK_BYTES
-    assert text(await read_logs(node, "tail", index=0, offset=len(whole) - 7)) == "200000\n"
-    assert text(await read_logs(node, "part", offset=2, limit=4)) == "2\n3\n"
-    assert await read_logs(node, "beyond", offset=10**30) == []
-    assert await read_logs(node, "other run", run=2) == []
+    assert await node.log_text(index=0, offset=len(whole) - 7) == "200000\n"
+    assert await node.log_text(offset=2, limit=4) == "2\n3\n"
+    assert await node.read_logs(offset=10**30) == []
+    assert await node.read_logs(run=2) == []
 
 
 async def test_only_the_old_logs_of_ended_tasks_are_cleaned_up(node, tmp_path):
@@ -179,9 +169,9 @@ async def test_only_the_old_logs_of_ended_tasks_are_cleaned_up(node, tmp_path):
     await node.exited(0)
     await pids_in(tmp_path / "pids")
     clean_up(node.settings.folder(), time.time() - 3600, log_space=2**30)
-    assert text(await read_logs(node, "young")) == "ended\nrunning\n"
+    assert await node.log_text() == "ended\nrunning\n"
     clean_up(node.settings.folder(), time.time() + 3600, log_space=2**30)
-    assert text(await read_logs(node, "old")) == "running\n"
+    assert await node.log_text() == "running\n"
 
 
 async def test_a_storm_of_exits_does_not_upset_a_busy_supervisor(node):
