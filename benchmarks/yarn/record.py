@@ -1,44 +1,54 @@
-"""Build the YARN driver and record its answer to every generated case."""
+"""Build the YARN drivers and record their answers to every generated case."""
 
 import gzip
 import json
 import os
 import subprocess
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cases import Case, generate
+from cases import constraints, generate
+from cases.scenario import Case
+
+Cases = Sequence[Mapping[str, Any]]
 
 HERE = Path(__file__).resolve().parent
-RECORDING = HERE.parents[1] / "tests" / "data" / "yarn" / "cases.jsonl.gz"
-MAIN_CLASS = "org.apache.hadoop.yarn.server.resourcemanager.scheduler.fair.Oracle"
+RECORDINGS = HERE.parents[1] / "tests" / "data" / "yarn"
+PACKAGE = "org.apache.hadoop.yarn.server.resourcemanager.scheduler"
 
 
 def main() -> None:
+    java = build()
     cases = generate()
-    answers = ask(build(), cases)
+    answers = ask([*java, f"{PACKAGE}.fair.Oracle"], cases)
     for case, answer in zip(cases, answers, strict=True):
         check_sizes(case, answer)
-    RECORDING.parent.mkdir(parents=True, exist_ok=True)
+    write("cases.jsonl.gz", cases, answers)
+    texts = constraints.generate()
+    write("constraints.jsonl.gz", texts, ask([*java, f"{PACKAGE}.constraint.Constraints"], texts))
+
+
+def write(name: str, cases: Cases, answers: list[dict[str, Any]]) -> None:
     # Without a name or a time in the header, the same answers give the same bytes.
-    with RECORDING.open("wb") as file, gzip.GzipFile("", "wb", fileobj=file, mtime=0) as out:
+    with (RECORDINGS / name).open("wb") as file, gzip.GzipFile("", "wb", 9, file, mtime=0) as out:
         for case, answer in zip(cases, answers, strict=True):
             line = json.dumps({"case": case, "answer": answer}, separators=(",", ":"))
             out.write(f"{line}\n".encode())
-    for family, count in Counter(case["family"] for case in cases).items():
-        print(f"{count:5} {family}")
+    for family, count in Counter(case["id"].partition("/")[0] for case in cases).items():
+        print(f"{count:5} {family} in {name}")
 
 
 def build() -> list[str]:
-    """Compile the driver and return the command that runs it."""
+    """Compile the drivers and return the command that runs a class."""
     subprocess.run(["mvn", "--quiet", "--batch-mode", "compile"], cwd=HERE, check=True)
     target = HERE / "target"
     classpath = f"{target / 'classes'}{os.pathsep}{(target / 'classpath').read_text()}"
-    return ["java", "-cp", classpath, MAIN_CLASS]
+    return ["java", "-cp", classpath]
 
 
-def ask(driver: list[str], cases: list[Case]) -> list[dict[str, Any]]:
+def ask(driver: list[str], cases: Cases) -> list[dict[str, Any]]:
     questions = "".join(f"{json.dumps(case)}\n" for case in cases)
     run = subprocess.run(
         driver, input=questions.encode(), capture_output=True, timeout=600, check=False
