@@ -221,7 +221,7 @@ class Dispatcher:
         woken = [
             request
             for need, requests in self._held.items()
-            if self.resolver.knows_nodes(need)
+            if self.resolver.has_answer(need)
             for request in requests.values()
         ]
         for request in sorted(woken, key=lambda request: request.order):

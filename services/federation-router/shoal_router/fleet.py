@@ -57,15 +57,16 @@ class SubClusterResolver:
         self.most = lru_cache(CACHED_NEEDS)(self._most)
         self.earliest_choice = lru_cache(CACHED_NEEDS)(self._earliest_choice)
 
-    def knows_nodes(self, need: Need) -> bool:
-        """Whether the need allows any known node, large enough or not."""
-        return any(self._allowed(need).values())
+    def has_answer(self, need: Need) -> bool:
+        """Whether some sub-cluster has nodes for it, or it is known to be too large."""
+        return bool(self.slots(need)) or any(map(self._is_too_large, need.sizes()))
 
     def check(self, need: Need, count: int) -> None:
         """Refuse what no known node holds, whatever its labels, and too many at once."""
         if not self.slots(need):
             for sized in need.sizes():
-                self._check_size(sized._replace(placing=None))
+                if self._is_too_large(sized):
+                    self._refuse_size(sized)
         elif count > MAX_AT_ONCE and (slots := sum(self.slots(need).values())) > MAX_AT_ONCE:
             raise RefusalError(
                 "over_limit",
@@ -73,10 +74,11 @@ class SubClusterResolver:
                 f"at once, and the limit is {MAX_AT_ONCE}; ask for fewer or for larger ones",
             )
 
-    def _check_size(self, need: Need) -> None:
-        """While no node is known, nothing is too large."""
-        if self.slots(need) or not self.knows_nodes(need):
-            return
+    def _is_too_large(self, need: Need) -> bool:
+        """While no node is known, nothing is."""
+        return not self.slots(need._replace(placing=None)) and any(self._allowed(need).values())
+
+    def _refuse_size(self, need: Need) -> None:
         shapes = [shape for shapes in self._allowed(need).values() for shape in shapes]
         detail = "some have enough of each resource, but none of all at once"
         for name, amount in need.size:
