@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from aiokafka import TopicPartition
+from aiokafka.errors import KafkaConnectionError
 from aiokafka.helpers import create_ssl_context
 
 from shoal.errors import ShoalError
@@ -73,7 +74,11 @@ async def start(client: Any, what: str, seconds: float = REQUEST_TIMEOUT) -> Non
     guards.install()
     try:
         async with attempt(what, seconds):
-            await client.start()
+            guards.connect_failure.set(None)
+            try:
+                await client.start()
+            except KafkaConnectionError as error:
+                raise guards.connect_failure.get() or error from None
     except BaseException:
         await guards.close(client)
         raise

@@ -3,8 +3,10 @@
 import asyncio
 import logging
 from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
 from typing import Any
 
+from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer import fetcher
 from aiokafka.producer import sender
 from aiokafka.producer.transaction_manager import TransactionManager
@@ -16,6 +18,11 @@ from aiokafka.structs import OffsetAndMetadata
 from shoal.log.batches import Batches
 
 CLOSE_TIMEOUT = 1.0
+
+connect_failure: ContextVar[Exception | None] = ContextVar("connect_failure", default=None)
+"""Why this task's last connection failed. The library says only "Unable to bootstrap"."""
+
+_library_connect, _library_close = AIOKafkaConnection.connect, AIOKafkaConnection.close
 
 # Otherwise a command that sets up no logging prints a warning for every connection and retry.
 logging.getLogger("aiokafka").addHandler(logging.NullHandler())
@@ -29,6 +36,28 @@ def install() -> None:
     TransactionManager.increment_sequence_number = _increment_sequence_number
     fetcher.PartitionRecords._contains_abort_marker = _contains_abort_marker
     fetcher.MemoryRecords = Batches
+    AIOKafkaConnection.connect = _connect
+    AIOKafkaConnection.close = _close_at_once
+
+
+async def _connect(self: Any) -> Any:
+    connect_failure.set(None)
+    try:
+        return await _library_connect(self)
+    except Exception as error:
+        connect_failure.set(error)
+        raise
+
+
+def _close_at_once(self: Any, *args: Any, **keywords: Any) -> Any:
+    """The library waits for TLS's farewell, which a broker sends only after a pending long poll.
+
+    Nothing is lost by not waiting: every request that is still unanswered fails either way.
+    """
+    writer, closed = self._writer, _library_close(self, *args, **keywords)
+    if writer is not None:
+        writer.transport.abort()
+    return closed
 
 
 def _increment_sequence_number(self: Any, partition: object, increment: int) -> None:
@@ -68,7 +97,9 @@ async def _finish_closing(client: Any, stopping: "asyncio.Task[None]") -> None:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks, timeout=0.01)
-    await (getattr(client, "client", None) or client._client).close()
+    # A cancelled close leaves cancelled futures, and the next one raises at them.
+    last = (getattr(client, "client", None) or client._client).close()
+    await asyncio.gather(last, return_exceptions=True)
 
 
 def _self_of(task: "asyncio.Task[Any]") -> object:
