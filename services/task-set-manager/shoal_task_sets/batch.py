@@ -1,65 +1,123 @@
-"""How many tasks a batch wants, and which goes next."""
+"""How many tasks a batch wants, and which go next."""
 
-from bisect import bisect_right
-from collections.abc import Iterable
-from itertools import accumulate
+from collections.abc import Iterator
 from math import inf
 
-from sortedcontainers import SortedKeyList
-
-from shoal.messages.arrays import Array
-from shoal_task_sets.state import Retry, SetRow
-
-MAX_BACK_OFF = 60.0
-
-
-def back_off(failures: int) -> float:
-    """One second after the first failure, doubling from there."""
-    return min(MAX_BACK_OFF, 2.0 ** min(failures - 1, 16))
+from shoal.messages.arrays import MAX_TASKS
+from shoal.messages.task_sets import MAX_ARGUMENTS_BYTES, SubmitSet
+from shoal_task_sets.effects import RefusalError
+from shoal_task_sets.retrying import RetryQueue
+from shoal_task_sets.state import Retry
+from shoal_task_sets.store import Store
 
 
 class BatchScheduler:
-    """The sizing policy of a set that runs each of `target` tasks to one final result.
+    """The sizing policy of a set that runs each position below `target` to one final result.
 
-    Tasks are first launched in order, so those that never have been are one range of positions.
-    A shrink only shortens that range: a task once launched is seen through, retries included.
+    A position moves from `held` to `pending` to `taken`, and back to `pending` only from an
+    agent's queue. A shrink removes none that is taken: a task once launched is seen through.
     """
 
-    def __init__(self, row: SetRow, array: Array, retries: Iterable[Retry] = ()) -> None:
-        self._row = row
-        self._cap = array.cap
-        self._parts = array.parts or (range(0),)
-        self._starts = [0, *accumulate(map(len, self._parts[:-1]))]
-        self.retries = SortedKeyList(retries, key=lambda retry: (retry.at, retry.position))
+    def __init__(self, store: Store, spec: SubmitSet) -> None:
+        self._store, self._row = store, store.row
+        self._cap = min(spec.indexes().cap or inf, spec.parallelism or inf)
+        self._gates = [place for place, one in enumerate(spec.after) if one.when == "each"]
+        self.retries = RetryQueue(store.retries)
+        self.arguments: list[str] | None = None
+        if spec.arguments is not None:
+            self.arguments = [each for _, part in sorted(store.arguments.items()) for each in part]
+        self._argument_bytes = _size(self.arguments or [])
 
-    def index(self, position: int) -> int:
-        """A set that has grown past its array carries on in the steps of the last part."""
-        number = bisect_right(self._starts, position) - 1
-        part = self._parts[number]
-        return part.start + (position - self._starts[number]) * part.step
+    def total(self) -> int:
+        store = self._store
+        return len(store.held) + len(store.pending) + len(store.taken) - self._row.inherited
 
-    def wanted(self, running: int, now: float) -> int:
-        """How many more tasks could be launched now."""
-        ready = self._fresh() + self._due(now)
-        return ready if self._cap is None else min(ready, self._cap - running)
+    def resize(self, count: int) -> None:
+        store, old = self._store, self._row.target
+        self._row.target = count
+        store.held.remove(count, MAX_TASKS)
+        store.pending.remove(count, MAX_TASKS)
+        store.held.add(old, count)
+        for start, stop in store.taken.within(old, count):
+            store.held.remove(start, stop)
+        self._admit(old, count)
+
+    def extend(self, offset: int, more: list[str]) -> None:
+        known = self.arguments
+        if known is None:
+            raise RefusalError("invalid", "the set was submitted without arguments")
+        if offset > len(known):
+            raise RefusalError("conflict", f"offset: the set has only {len(known)} arguments")
+        repeated = known[offset : offset + len(more)]
+        if repeated != more[: len(repeated)]:
+            raise RefusalError("conflict", "arguments: the set has other ones at that offset")
+        if not (fresh := more[len(repeated) :]):
+            return
+        if self._argument_bytes + _size(fresh) > MAX_ARGUMENTS_BYTES:
+            raise RefusalError("invalid", f"arguments: the limit is {MAX_ARGUMENTS_BYTES} bytes")
+        start = len(known)
+        self._store.arguments.put(start, fresh)
+        self._argument_bytes += _size(fresh)
+        known += fresh
+        self._admit(start, len(known))
+        if len(known) > self._row.target:
+            self.resize(len(known))
+
+    def open_gate(self, place: int, start: int, stop: int) -> None:
+        """These positions need wait no longer for the dependency at this place."""
+        self._store.passed.add(place * MAX_TASKS + start, place * MAX_TASKS + stop)
+        self._admit(start, stop)
+
+    def wanted(self, seats: int, now: float) -> int:
+        """How many more allocations could each be given a task now."""
+        return int(max(0, min(self.ready(now), self._cap - seats)))
+
+    def ready(self, now: float) -> int:
+        return len(self._store.pending) + self.retries.due(now)
 
     def take(self, now: float) -> Retry:
-        """The next of the `wanted` tasks. One that waits to be tried again goes first."""
-        if self._due(now):
-            return self.retries.pop(0)
-        self._row.launched += 1
-        return Retry(position=self._row.launched - 1, attempts=0, failures=0, at=now)
+        """The next of the `ready` tasks. One that waits to be tried again goes first."""
+        if self.retries.due(now):
+            return self.retries.take()
+        return Retry(position=self.take_range(1)[0])
+
+    def take_range(self, most: int) -> tuple[int, int]:
+        start, stop = self._store.pending.take(most)
+        self._store.taken.add(start, stop)
+        return start, stop
+
+    def put_back(self, start: int, stop: int) -> None:
+        """Positions that an agent was given, and did not start."""
+        self._store.taken.remove(start, stop)
+        self._store.pending.add(start, min(stop, self._row.target))
 
     def has_more_tasks(self) -> bool:
-        return bool(self._fresh() or self.retries)
+        store, row = self._store, self._row
+        if store.pending or self.retries:
+            return True
+        if not row.barred or row.awaited:
+            return bool(store.held)
+        return any(any(self._through(row.barred, *part)) for part in store.held)
 
-    def wake_at(self, now: float) -> float:
-        """When the next back-off ends."""
-        due = self._due(now)
-        return self.retries[due].at if due < len(self.retries) else inf
+    def _admit(self, start: int, stop: int) -> None:
+        store = self._store
+        if self.arguments is not None:
+            stop = min(stop, len(self.arguments))
+        for part in store.held.within(start, stop):
+            for first, last in self._through(self._gates, *part):
+                store.held.remove(first, last)
+                store.pending.add(first, last)
 
-    def _fresh(self) -> int:
-        return max(0, self._row.target - self._row.launched)
+    def _through(self, gates: list[int], start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """The parts of a range that all these dependencies have let pass."""
+        if not gates:
+            yield start, stop
+            return
+        shift = gates[0] * MAX_TASKS
+        for first, last in self._store.passed.within(shift + start, shift + stop):
+            yield from self._through(gates[1:], first - shift, last - shift)
 
-    def _due(self, now: float) -> int:
-        return self.retries.bisect_key_right((now, self._row.launched))
+
+def _size(arguments: list[str]) -> int:
+    """Each counts as 16 bytes more than its text, so that empty ones have a limit too."""
+    return sum(len(argument.encode()) + 16 for argument in arguments)

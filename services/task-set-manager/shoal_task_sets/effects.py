@@ -1,33 +1,28 @@
 """What a step changes and publishes, gathered as it goes."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from shoal.core import Outbox, Step, Tables
 from shoal.topics import Layout, Stream, Topic
-from shoal.wire.tasks import AboutRun
+from shoal_task_sets.notes import Note
 
 
-@dataclass(slots=True, kw_only=True)
-class Settle(AboutRun):
-    """The manager's note to itself, among the agents' reports.
-
-    An agent reports a task's end before its allocation is released. So once this is read back,
-    any such report has been read too, however far behind the manager was.
-    """
-
-    type: Literal["settle"] = "settle"
-    allocation: str
+class RefusalError(Exception):
+    """Its arguments are the `reason` and `message` of a `rejected` event."""
 
 
 class Effects:
     def __init__(self, layout: Layout, partition: int) -> None:
+        self.layout = layout
         self.outbox = Outbox(layout)
         self.now = 0.0
         self._partition = partition
         self._changes: Tables = {}
 
     def put(self, table: str, key: str, row: object) -> None:
+        """The row is journalled as it stands at the end of the step."""
         self._changes.setdefault(table, {})[key] = row
 
     def delete(self, table: str, key: str) -> None:
@@ -41,9 +36,12 @@ class Effects:
         stream = Stream(Topic.REQUESTS, 0, tenant)
         self.outbox.publish(stream, app, {"type": kind, "app": app, **fields})
 
-    def note(self, note: Settle) -> None:
-        self.outbox.send(Topic.TASK_REPORTS, self._partition, note)
+    def note(self, note: Note, partition: int | None = None) -> None:
+        """To the owner of the note's set, unless another is named."""
+        if partition is None:
+            partition = self.layout.partition_of_set(note.set)
+        self.outbox.send(Topic.TASK_REPORTS, partition, note)
 
     def drain(self, deadline: float | None) -> Step:
         changes, self._changes = self._changes, {}
-        return Step(changes, self.outbox.drain(), deadline)
+        return Step(to_jsonable_python(changes), self.outbox.drain(), deadline)

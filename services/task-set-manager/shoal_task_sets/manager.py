@@ -1,55 +1,70 @@
 """The core: finds the set that each input is about, and begins and ends its runs."""
 
 import json
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from math import inf
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from pydantic import Field, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
 from sortedcontainers import SortedList
 
 from shoal.core import CoreInput, Step, Tables, row_key
 from shoal.errors import NewerFormatError
-from shoal.messages.events import Accepted, Allocated, Moved, Rejected, Released
+from shoal.messages.events import (
+    Accepted,
+    Allocated,
+    Moved,
+    Preempting,
+    Rejected,
+    Released,
+    Reprieved,
+)
 from shoal.messages.intake import BadMessageError, Intake
-from shoal.messages.task_sets import CancelSet, ResizeSet, SubmitSet, TaskSetMessage
+from shoal.messages.task_sets import (
+    CancelSet,
+    ExtendSet,
+    LaunchTask,
+    RerunSet,
+    ResizeSet,
+    SubmitSet,
+    TaskSetMessage,
+    TellSet,
+)
 from shoal.topics import DEFAULT_TENANT, SET_APP_PREFIX, Layout, Record, Topic
 from shoal.validation import lower_case
 from shoal.wire.envelope import Unpacker, WireError
 from shoal.wire.tasks import SET_SECTION_PREFIX, SetSummary, TaskReport
-from shoal_task_sets.effects import Effects, Settle
-from shoal_task_sets.run import APP_CANCELLED, Run
-from shoal_task_sets.state import (
-    ATTEMPTS,
-    META,
-    NODES,
-    RETRIES,
-    SETS,
-    SPECS,
-    STATE_VERSION,
-    Attempt,
-    Retry,
-    SetRow,
-    State,
-    as_row,
-)
+from shoal_task_sets import links
+from shoal_task_sets.batch_run import BatchRun
+from shoal_task_sets.effects import Effects, RefusalError
+from shoal_task_sets.elastic_run import ElasticRun
+from shoal_task_sets.indexes import Indexes
+from shoal_task_sets.launch_run import LaunchRun
+from shoal_task_sets.notes import Note, Watch, WatchAllocation
+from shoal_task_sets.run import Run
+from shoal_task_sets.service_run import ServiceRun
+from shoal_task_sets.state import STATE_VERSION, SetRow, State
+from shoal_task_sets.store import Store, by_set
 
+META = "meta"
 FINISHED_SETS_KEPT = 250
 """In each partition."""
 REPEAT_SECONDS = 24 * 3600
 """For so long after a set has finished, the same `submit` is a repeat and not a new run."""
 
-_Heard = Accepted | Rejected | Allocated | Released | Moved
+_Heard = Accepted | Rejected | Allocated | Preempting | Reprieved | Released | Moved
 _allocation_event: TypeAdapter[_Heard] = TypeAdapter(Annotated[_Heard, Field(discriminator="type")])
 _intake = Intake[TaskSetMessage](TaskSetMessage, "set")
-_unpack_reports = Unpacker[TaskReport | Settle](TaskReport | Settle)
+_unpack_reports = Unpacker[TaskReport | Note](TaskReport | Note)
+_TYPES = tuple(model.model_fields["type"].default for model in get_args(TaskSetMessage))
 _SET_APP_KEY = SET_APP_PREFIX.encode()
-
-
-class RefusalError(Exception):
-    """Its arguments are the `reason` and `message` of a `rejected` event."""
+_KINDS: dict[str, type[BatchRun | ServiceRun | ElasticRun]] = {
+    "batch": BatchRun,
+    "service": ServiceRun,
+    "elastic": ElasticRun,
+}
 
 
 class TaskSetManager:
@@ -60,29 +75,22 @@ class TaskSetManager:
         if meta["version"] > STATE_VERSION:
             raise NewerFormatError("the task-set journal", meta["version"], STATE_VERSION)
         self._last_run: int = meta["last_run"]
-        self._sets = {key: SetRow(**row) for key, row in state.get(SETS, {}).items()}
+        self._links = links.Links(self._effects, state)
+        own = {name: rows for name, rows in state.items() if name not in (META, *links.TABLES)}
+        self._sets = {key: Store(self._effects, key, rows) for key, rows in by_set(own).items()}
         self._finished = SortedList(
-            (row.finished, key) for key, row in self._sets.items() if row.finished is not None
+            (store.row.finished, key)
+            for key, store in self._sets.items()
+            if store.row.finished is not None
         )
-        nodes, attempts, retries = (_by_set(state, table) for table in (NODES, ATTEMPTS, RETRIES))
-        self._nodes = {key: set(nodes[key]) for key in self._sets}
         self._runs = {
-            key: Run(
-                self._effects,
-                key.partition("\t")[0],
-                SubmitSet.model_validate(spec),
-                self._sets[key],
-                self._nodes[key],
-                {allocation: Attempt(**row) for allocation, row in attempts[key].items()},
-                (Retry(**row) for row in retries[key].values()),
-            )
-            for key, spec in state.get(SPECS, {}).items()
+            key: self._make_run(store)
+            for key, store in self._sets.items()
+            if store.row.finished is None
         }
         self._touched = set(self._runs)
         self._wake_at: dict[str, float] = {}
         self._alarms: SortedList[tuple[float, str]] = SortedList()
-        self._stored = {key: as_row(self._sets[key]) for key in self._runs}
-        """The row of each live set as last journalled."""
 
     def step(self, inputs: Sequence[CoreInput], now: float) -> Step:
         self._effects.now = now
@@ -94,7 +102,7 @@ class TaskSetManager:
                     self._on_message(item)
                 case Topic.TASK_REPORTS:
                     self._on_reports(item)
-                case Topic.ALLOCATIONS if (item.key or b"").startswith(_SET_APP_KEY):
+                case Topic.ALLOCATIONS:
                     self._on_allocation_event(item)
         for at, key in self._alarms:
             if at > now:
@@ -103,53 +111,38 @@ class TaskSetManager:
         for key in sorted(self._touched):
             run = self._runs[key]
             self._set_alarm(key, run.adjust())
-            if (row := as_row(run.row)) != self._stored.get(key):
-                self._stored[key] = row
-                self._effects.put(SETS, key, dict(row))
+            run.store.flush()
+            self._after_input(run)
         self._touched.clear()
         return self._effects.drain(self._alarms[0][0] if self._alarms else None)
 
     def dump(self) -> Tables:
-        runs = self._runs.items()
-        tables: Tables = {
-            META: {"manager": self._meta()} if self._last_run else {},
-            SETS: {key: as_row(row) for key, row in self._sets.items()},
-            SPECS: {key: _stored_spec(run.spec) for key, run in runs},
-            ATTEMPTS: {
-                row_key(key, allocation): as_row(attempt)
-                for key, run in runs
-                for allocation, attempt in run.attempts.items()
-            },
-            RETRIES: {
-                row_key(key, str(retry.position)): as_row(retry)
-                for key, run in runs
-                for retry in run.policy.retries
-            },
-            NODES: {
-                row_key(key, node): True
-                for key, nodes in self._nodes.items()
-                for node in sorted(nodes)
-            },
-        }
-        return {name: rows for name, rows in tables.items() if rows}
+        tables: Tables = {META: {"manager": self._meta()}} if self._last_run else {}
+        self._links.dump(tables)
+        for store in self._sets.values():
+            store.dump(tables)
+        dumped: Tables = to_jsonable_python(tables)
+        return dumped
 
     def summary(self) -> Mapping[str, object]:
         sections = {}
-        for key, row in sorted(self._sets.items()):
-            tenant, _, name = key.partition("\t")
-            scope = "" if tenant == DEFAULT_TENANT else f"tenant.{tenant}."
-            sections[scope + SET_SECTION_PREFIX + name] = SetSummary(
-                name=name,
+        for key, store in sorted(self._sets.items()):
+            row, run = store.row, self._runs.get(key)
+            scope = "" if store.tenant == DEFAULT_TENANT else f"tenant.{store.tenant}."
+            sections[scope + SET_SECTION_PREFIX + store.name] = SetSummary(
+                name=store.name,
                 run=row.run,
                 kind=row.kind,
                 state=row.state,
-                counts=self._counts(key),
+                counts=self._counts(store),
                 queue=row.queue,
                 user=row.user,
-                nodes=sorted(self._nodes[key]),
+                nodes=sorted(store.nodes),
                 submitted=row.submitted,
                 finished=row.finished,
                 reason=row.reason,
+                epoch=store.epoch.epoch or None,
+                waiting_for=run.waiting_for() if run else [],
             )
         return sections
 
@@ -160,75 +153,117 @@ class TaskSetManager:
             if self._partition == 0:
                 self._effects.outbox.dead_letter(record, str(error), self._effects.now)
             return
+        tenant, kind = record.stream.tenant, lower_case(fields.get("type"))
+        if fields.get("after") or kind == "rerun":
+            for watch in self._links.read_up_to(tenant, record.offset):
+                self._on_watch(watch)
         if self._layout.partition_of_set(name) != self._partition:
             return
-        tenant = record.stream.tenant
-        key = row_key(tenant, name)
-        kind = lower_case(fields.get("type"))
-        of = kind if kind in ("submit", "resize", "cancel") else None
+        key, of = row_key(tenant, name), kind if kind in _TYPES else None
         try:
-            self._obey(tenant, key, fields)
+            self._obey(key, fields, record.offset)
         except RefusalError as refusal:
             reason, message = refusal.args
             self._effects.event(tenant, name, "rejected", of=of, reason=reason, message=message)
             return
-        row = self._sets[key]
-        self._effects.event(
-            tenant, name, "accepted", run=row.run, of=of, state=row.state, counts=self._counts(key)
-        )
+        store = self._sets[key]
+        answer = {"run": store.row.run, "of": of, "state": store.row.state}
+        self._effects.event(tenant, name, "accepted", **answer, counts=self._counts(store))
         if run := self._runs.get(key):
             self._after_input(run)
 
-    def _obey(self, tenant: str, key: str, fields: dict[str, Any]) -> None:
+    def _obey(self, key: str, fields: dict[str, Any], offset: int) -> None:
         try:
             message = _intake.validate(fields)
         except BadMessageError as error:
             raise RefusalError("invalid", str(error)) from None
-        row, run = self._sets.get(key), self._runs.get(key)
+        if isinstance(message, SubmitSet | LaunchTask):
+            self._submit(key, message, offset)
+            return
+        store, run = self._sets.get(key), self._runs.get(key)
+        if store is None:
+            raise RefusalError("unknown_set", f"there is no set named {message.set!r}")
         match message:
-            case SubmitSet():
-                self._submit(tenant, key, message)
-            case _ if row is None:
-                raise RefusalError("unknown_set", f"there is no set named {message.set!r}")
-            case CancelSet() if run:
-                run.stop(State.CANCELLED, "cancelled on request")
-            case ResizeSet():
-                assert row is not None
-                if row.state != State.RUNNING:
-                    raise RefusalError("finished", f"cannot be resized: its state is {row.state}")
-                row.target = message.count
+            case RerunSet():
+                self._rerun(store, message, offset)
+            case CancelSet():
+                if run:
+                    run.stop(State.CANCELLED, "cancelled on request")
+            case _ if run is None or not run.is_running:
+                raise RefusalError("finished", f"too late: its state is {store.row.state}")
+            case ResizeSet() if run:
+                run.resize(message.count)
+            case TellSet() if run:
+                run.tell(message)
+            case ExtendSet() if isinstance(run, BatchRun):
+                run.policy.extend(message.offset, list(message.arguments))
+            case _:
+                raise RefusalError("invalid", "only a batch has arguments")
 
-    def _submit(self, tenant: str, key: str, spec: SubmitSet) -> None:
-        if spec.kind != "batch":
-            raise RefusalError("unsupported", f"kind: {spec.kind} is not supported; use batch")
-        now, stored = self._effects.now, _stored_spec(spec)
-        digest = sha256(json.dumps(stored, sort_keys=True).encode()).hexdigest()
+    def _submit(self, key: str, message: SubmitSet | LaunchTask, offset: int) -> None:
+        if isinstance(message, LaunchTask) and message.app.startswith(SET_APP_PREFIX):
+            raise RefusalError("invalid", "app: the allocations of a task set are its own")
+        # Without defaults, so that a field added later leaves the digest as it was.
+        spec = message.model_dump(mode="json", exclude_defaults=True)
+        digest = sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()
         if (old := self._sets.get(key)) is not None:
-            recent = old.finished is None or now < old.finished + REPEAT_SECONDS
-            if recent and old.digest == digest:
+            finished = old.row.finished
+            recent = finished is None or self._effects.now < finished + REPEAT_SECONDS
+            if recent and old.row.digest == digest:
                 return
-            if old.finished is None:
+            if finished is None:
                 raise RefusalError(
                     "conflict",
-                    f"a different set named {spec.set!r} is {old.state}: "
+                    f"a different set named {message.set!r} is {old.row.state}: "
                     "choose another name, or cancel it and wait for it to finish",
                 )
-            self._forget(old.finished, key)
+            self._forget(finished, key)
+        row = self._new_row(digest, offset, kind="launch", queue=None, user=None, target=1)
+        store = self._sets[key] = Store(self._effects, key, {}, row)
+        if isinstance(message, SubmitSet):
+            row.kind, row.queue, row.user = message.kind, message.queue, message.user
+            row.target = message.indexes().size
+            if message.arguments is not None:
+                store.arguments.put(0, spec["arguments"])
+                spec |= {"arguments": []} | ({} if message.array else {"count": row.target})
+        store.keep_spec(spec)
+        self._begin(store)
+
+    def _rerun(self, store: Store, message: RerunSet, offset: int) -> None:
+        old = store.row
+        if message.run is not None and message.run == old.rerun_of:
+            return
+        if message.run not in (None, old.run):
+            raise RefusalError("conflict", f"run: the latest run of the set is {old.run}")
+        if old.finished is None:
+            raise RefusalError("conflict", f"it has not finished: its state is {old.state}")
+        if old.kind != "batch":
+            raise RefusalError("invalid", f"only a batch can be rerun, and this is a {old.kind}")
+        if store.spec is None:
+            return  # Everything has succeeded already.
+        self._finished.remove((old.finished, store.key))
+        kept = {"kind": old.kind, "queue": old.queue, "user": old.user, "target": old.target}
+        store.row = self._new_row(
+            old.digest, offset, **kept, rerun_of=old.run, inherited=len(store.succeeded)
+        )
+        store.nodes.drop_all()
+        self._begin(store)
+
+    def _new_row(self, digest: str, offset: int, **fields: Any) -> SetRow:
+        now = self._effects.now
         # From the time, because nodes keep logs by run and can outlive a cluster's journals.
         self._last_run = max(self._last_run + 1, int(now * 1000))
-        row = self._sets[key] = SetRow(
-            run=self._last_run,
-            kind=spec.kind,
-            digest=digest,
-            queue=spec.queue,
-            user=spec.user,
-            submitted=now,
-            target=spec.indexes().size,
-        )
-        self._nodes[key] = set()
-        self._runs[key] = Run(self._effects, tenant, spec, row, self._nodes[key], {}, ())
         self._effects.put(META, "manager", self._meta())
-        self._effects.put(SPECS, key, stored)
+        return SetRow(run=self._last_run, digest=digest, offset=offset, submitted=now, **fields)
+
+    def _begin(self, store: Store) -> None:
+        run = self._runs[store.key] = self._make_run(store)
+        run.begin()
+
+    def _make_run(self, store: Store) -> Run:
+        if store.row.kind == "launch":
+            return LaunchRun(self._effects, store, LaunchTask.model_validate(store.spec))
+        return _KINDS[store.row.kind](self._effects, store, SubmitSet.model_validate(store.spec))
 
     def _on_reports(self, record: Record) -> None:
         try:
@@ -239,72 +274,88 @@ class TaskSetManager:
             self._effects.outbox.dead_letter(record, str(error), self._effects.now)
             return
         for report in reports:
-            run = self._runs.get(row_key(report.tenant, report.set))
-            if run and run.row.run == report.run:
-                run.on_report(report)
-                self._after_input(run)
+            if isinstance(report, Watch):
+                if not self._links.is_early(report):
+                    self._on_watch(report)
+            elif isinstance(report, WatchAllocation):
+                self._links.watch_allocation(report)
+            else:
+                run = self._runs.get(row_key(report.tenant, report.set))
+                if run and run.row.run == report.run:
+                    run.on_report(report)
+                    self._after_input(run)
+
+    def _on_watch(self, watch: Watch) -> None:
+        store = self._sets.get(row_key(watch.tenant, watch.upstream))
+        # A set can wait only for an earlier one, so none can wait for itself by way of others.
+        if store is None or store.row.offset > watch.offset:
+            links.answer(self._effects, watch, "unknown")
+            return
+        if watch.each and store.succeeded:
+            indexes = Indexes(SubmitSet.model_validate(store.spec).indexes())
+            links.tell_watchers(self._effects, [watch], indexes, store.succeeded)
+        if store.row.finished is None:
+            store.watchers.put(watch.set, watch)
+        else:
+            links.answer(self._effects, watch, store.row.state)
 
     def _on_allocation_event(self, record: Record) -> None:
+        tenant, app = record.stream.tenant, record.key or b""
+        if not (app.startswith(_SET_APP_KEY) or self._links.watches(tenant, app)):
+            return
         try:
             event = _allocation_event.validate_json(record.value)
         except ValidationError:
             return  # Of a type that does not matter here, or not an event at all.
-        run = self._runs.get(row_key(record.stream.tenant, event.app.removeprefix(SET_APP_PREFIX)))
-        if run is None or (event.request_id != run.request_id and not isinstance(event, Moved)):
+        if not app.startswith(_SET_APP_KEY):
+            if isinstance(event, Released):
+                self._links.on_released(tenant, event)
+            return
+        run = self._runs.get(row_key(tenant, event.app.removeprefix(SET_APP_PREFIX)))
+        if run is None or not (run.demand.owns(event.request_id) or isinstance(event, Moved)):
             return
         match event:
             case Accepted() | Moved():
                 run.row.queue = event.queue
             case Allocated():
-                run.on_allocated(event.allocations)
+                run.on_allocated(event.request_id, event.allocations)
+            case Preempting() | Reprieved():
+                deadline = event.deadline if isinstance(event, Preempting) else None
+                for allocation in event.allocations:
+                    run.on_warning(allocation.id, deadline)
             case Released():
-                run.on_released(event.allocations, event.reason)
-            case Rejected(reason="cancelled"):
-                run.stop(State.CANCELLED, APP_CANCELLED)
-            case Rejected():
-                run.stop(State.FAILED, event.message)
+                for allocation in event.allocations:
+                    run.on_released(allocation.id, event.reason)
+            case Rejected() if event.request_id == run.demand.request_id:
+                run.on_rejected(event.reason, event.message)
         self._after_input(run)
 
     def _after_input(self, run: Run) -> None:
         if run.is_over:
             self._finish(run)
         else:
-            self._touched.add(run.key)
+            self._touched.add(run.store.key)
 
     def _finish(self, run: Run) -> None:
-        key, row = run.key, run.row
-        run.end_request()
-        if row.outcome is None and row.failed:
-            row.outcome = State.FAILED.value
-            row.reason = (
-                f"{row.failed} of {row.launched} tasks failed; the first was {row.first_failure}"
-            )
+        store, row, key = run.store, run.row, run.store.key
+        run.conclude()
         row.state, row.finished = row.outcome or State.SUCCEEDED.value, self._effects.now
+        row.total = run.total()
         del self._runs[key]
         self._touched.discard(key)
-        self._stored.pop(key, None)
         self._set_alarm(key, inf)
-        self._effects.delete(SPECS, key)
-        self._effects.put(SETS, key, as_row(row))
-        self._effects.event(
-            run.tenant,
-            run.name,
-            "set_finished",
-            run=row.run,
-            state=row.state,
-            counts=self._counts(key),
-            reason=row.reason,
-        )
+        for _, watch in sorted(store.watchers.items()):
+            links.answer(self._effects, watch, row.state)
+        store.retire(rerunnable=row.kind == "batch" and row.state != State.SUCCEEDED)
+        outcome = {"state": row.state, "counts": self._counts(store), "reason": row.reason}
+        self._effects.event(store.tenant, store.name, "set_finished", run=row.run, **outcome)
         self._finished.add((row.finished, key))
         while len(self._finished) > FINISHED_SETS_KEPT:
             self._forget(*self._finished[0])
 
     def _forget(self, finished: float, key: str) -> None:
         self._finished.remove((finished, key))
-        del self._sets[key]
-        self._effects.delete(SETS, key)
-        for node in sorted(self._nodes.pop(key)):
-            self._effects.delete(NODES, row_key(key, node))
+        self._sets.pop(key).erase()
 
     def _set_alarm(self, key: str, at: float) -> None:
         if key in self._wake_at:
@@ -313,10 +364,9 @@ class TaskSetManager:
             self._wake_at[key] = at
             self._alarms.add((at, key))
 
-    def _counts(self, key: str) -> dict[str, int]:
-        row = self._sets[key]
-        total = max(row.target, row.launched)
-        running = len(self._runs[key].attempts) if key in self._runs else 0
+    def _counts(self, store: Store) -> dict[str, int]:
+        row, run, running = store.row, self._runs.get(store.key), len(store.attempts)
+        total = run.total() if run else row.total
         rest = total - running - row.succeeded - row.failed
         waiting = rest if row.state == State.RUNNING else 0
         return {
@@ -330,16 +380,3 @@ class TaskSetManager:
 
     def _meta(self) -> dict[str, int]:
         return {"version": STATE_VERSION, "last_run": self._last_run}
-
-
-def _stored_spec(spec: SubmitSet) -> dict[str, Any]:
-    """Without defaults, so that a field added later leaves the digest as it was."""
-    return spec.model_dump(mode="json", exclude_defaults=True)
-
-
-def _by_set(state: Tables, table: str) -> dict[str, dict[str, Any]]:
-    rows: dict[str, dict[str, Any]] = defaultdict(dict)
-    for key, row in state.get(table, {}).items():
-        tenant, name, rest = key.split("\t", 2)
-        rows[row_key(tenant, name)][rest] = row
-    return rows

@@ -1,296 +1,282 @@
-"""One live use of a set's name: its request, its attempts and their results.
+"""One live use of a set's name: what sets of every kind do alike."""
 
-Two witnesses speak of an attempt, on different topics and so in any order. The agent knows how
-the process ended, and the scheduler knows why the allocation did.
-
-- A task that ended by itself needs only the agent's word.
-- One that the agent interrupted waits for `released`, whose reason decides what it costs.
-- `released` alone waits a moment for the agent, in case the task had just succeeded.
-
-An attempt is forgotten with its result, so whatever is said of it later is passed over.
-"""
-
+from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from math import inf
 from typing import Any
 
-from sortedcontainers import SortedList
-
-from shoal.core import row_key
+from shoal.messages.arrays import parse_array
 from shoal.messages.events import Allocation
-from shoal.messages.task_sets import SubmitSet
+from shoal.messages.task_sets import MAX_TEXT_CHARACTERS, SubmitSet, TellSet
 from shoal.quantities import describe_duration
-from shoal.topics import app_of_set
-from shoal.wire.tasks import Launch, TaskExited, TaskReport, TaskStarted
-from shoal_task_sets.batch import BatchScheduler, back_off
-from shoal_task_sets.effects import Effects, Settle
-from shoal_task_sets.state import (
-    ATTEMPTS,
-    NODES,
-    RETRIES,
-    Attempt,
-    Retry,
-    SetRow,
-    State,
-    as_row,
+from shoal.wire.tasks import (
+    AboutAttempt,
+    AboutRun,
+    FromTask,
+    Launch,
+    TaskCheckpoint,
+    TaskExited,
+    TaskProgress,
+    TaskSaid,
+    Tell,
 )
+from shoal_task_sets.demand import placement
+from shoal_task_sets.effects import Effects, RefusalError
+from shoal_task_sets.notes import Settle, Upstream, Watch
+from shoal_task_sets.retrying import CHARGED, NODE_TROUBLE, back_off, may_retry
+from shoal_task_sets.seats import MAX_MESSAGE_CHARACTERS, Seats
+from shoal_task_sets.state import Attempt, Retry, State
+from shoal_task_sets.store import Store
 
-SETTLE_SECONDS = 2.0
-RELEASES_PER_MESSAGE = 1000
-MAX_MESSAGE_CHARACTERS = 2000
 APP_CANCELLED = "its app was cancelled"
 
-_REQUEST_FIELDS = {"resources", "queue", "user", "priority", "duration", "sub_clusters"}
 
+class Run(Seats):
+    def __init__(self, effects: Effects, store: Store, spec: SubmitSet) -> None:
+        super().__init__(effects, store, spec)
+        self._commands = [(parse_array(c.members).parts, list(c.command)) for c in spec.commands]
+        self._terms: Mapping[str, Any] = placement(spec, [])
 
-class Run:
-    def __init__(
-        self,
-        effects: Effects,
-        tenant: str,
-        spec: SubmitSet,
-        row: SetRow,
-        nodes: set[str],
-        attempts: Mapping[str, Attempt],
-        retries: Iterable[Retry],
-    ) -> None:
-        self.tenant, self.name = tenant, spec.set
-        self.key = row_key(tenant, spec.set)
-        self.request_id = f"run-{row.run}"
-        self.spec, self.row = spec, row
-        self.attempts = dict(attempts)
-        self.policy = BatchScheduler(row, spec.indexes(), retries)
-        self._effects = effects
-        self._nodes = nodes
-        self._command = list(spec.command)
-        self._request = spec.model_dump(mode="json", include=_REQUEST_FIELDS, exclude_none=True)
-        self._to_release: list[str] = []
-        self._unsettled = SortedList(
-            (attempt.settle_at, allocation)
-            for allocation, attempt in attempts.items()
-            if attempt.settle_at is not None
-        )
+    @abstractmethod
+    def resize(self, count: int) -> None:
+        """Raises RefusalError, having changed nothing."""
+
+    @abstractmethod
+    def total(self) -> int:
+        """How many tasks its counts speak of."""
+
+    @abstractmethod
+    def _has_work(self) -> bool:
+        """Whether anything is still to be launched, if the set is not stopped."""
+
+    @abstractmethod
+    def _wanted(self) -> int:
+        """How many more allocations it could use now."""
+
+    @abstractmethod
+    def _occupy(self, allocation: str) -> None:
+        """Put a new seat to use."""
+
+    @abstractmethod
+    def _plan(self) -> float:
+        """Act on all that the step has brought, and say when to do so again."""
+
+    def _tend(self, allocation: str) -> None:
+        """One of the seat's attempts has ended."""
+        seat = self._seats[allocation]
+        if not seat.running and not seat.queue:
+            self._give_back(allocation)
+
+    @property
+    def is_running(self) -> bool:
+        return self.row.state == State.RUNNING
 
     @property
     def is_over(self) -> bool:
-        return not self.attempts and not (self._is_running and self.policy.has_more_tasks())
+        return not self._attempts and not (self.is_running and self._has_work())
 
-    @property
-    def _is_running(self) -> bool:
-        return self.row.state == State.RUNNING
+    def waiting_for(self) -> list[str]:
+        return [self.spec.after[place].set for place in self.row.awaited]
 
-    def on_allocated(self, allocations: Iterable[Allocation]) -> None:
-        for allocation in allocations:
-            if allocation.id in self.attempts:
-                continue
-            self.row.granted += 1
-            if self._is_running and self.policy.wanted(len(self.attempts), self._effects.now):
-                self._launch(allocation)
-            else:
-                self._to_release.append(allocation.id)
+    def begin(self) -> None:
+        """Called once in the life of a run, and not after a takeover."""
+        self.row.awaited = list(range(len(self.spec.after)))
+        for name in dict.fromkeys(self.waiting_for()):
+            each = any(one.set == name and one.when == "each" for one in self.spec.after)
+            watch = Watch(**self._about, upstream=name, offset=self.row.offset, each=each)
+            self._effects.note(watch, self._effects.layout.partition_of_set(name))
 
-    def on_released(self, allocations: Iterable[Allocation], reason: str) -> None:
-        if reason == "cancelled":
-            self.stop(State.CANCELLED, APP_CANCELLED)
-        for allocation in allocations:
-            attempt = self.attempts.get(allocation.id)
-            if attempt is None or attempt.released is not None:
-                continue
-            attempt.released = reason
-            if attempt.interrupted:
-                self._end_interrupted(allocation.id)
-            else:
-                attempt.settle_at = self._effects.now + SETTLE_SECONDS
-                self._unsettled.add((attempt.settle_at, allocation.id))
-                self._save(allocation.id)
-
-    def on_report(self, report: TaskReport | Settle) -> None:
-        attempt = self.attempts.get(report.allocation)
-        if attempt is None:
-            return
-        match report:
-            case TaskStarted():
-                self._announce(report.allocation)
-            case TaskExited() if not attempt.interrupted:
-                self._on_exited(attempt, report)
-            case Settle() if attempt.released is not None:
-                self._end_interrupted(report.allocation)
+    def adjust(self) -> float:
+        """End the step, and say when the next is due if nothing happens."""
+        deadline = self.row.submitted + (self.spec.deadline or inf)
+        if deadline <= self._effects.now:
+            limit = describe_duration(self.spec.deadline or 0)
+            self.stop(State.FAILED, f"it had not finished by its deadline of {limit}")
+        self._ring_alarms()
+        while self._changed:
+            changed, self._changed = sorted(self._changed), set()
+            for allocation in changed:
+                if allocation in self._seats:
+                    self._tend(allocation)
+        wake_at = min(deadline, self._plan()) if self.is_running else inf
+        if self.is_running:
+            wanted = 0 if self._is_blocked else self._wanted()
+            wake_at = min(wake_at, self.demand.ask(wanted, self._terms))
+        self.demand.flush()
+        return min(wake_at, self._next_alarm())
 
     def stop(self, outcome: State, reason: str) -> None:
         """Launch no more, and have what runs ended. The first reason stands."""
-        if not self._is_running:
-            return
-        self.row.state, self.row.outcome = State.STOPPING.value, outcome.value
-        self.row.reason = reason[:MAX_MESSAGE_CHARACTERS]
-        for retry in self.policy.retries:
-            self._effects.delete(RETRIES, row_key(self.key, str(retry.position)))
-        self.policy.retries.clear()
-        self.end_request()
+        if self.is_running:
+            self.row.state, self.row.outcome = State.STOPPING.value, outcome.value
+            self.row.reason = reason[:MAX_MESSAGE_CHARACTERS]
+            self._halt()
 
-    def end_request(self) -> None:
-        """This also ends any allocation that is on its way here."""
-        self._release()
-        if self.row.requested:
-            self.row.requested = False
-            self._publish("cancel", request_id=self.request_id)
+    def _halt(self) -> None:
+        self.demand.close()
 
-    def adjust(self) -> float:
-        """Bring the request in line with what is wanted, and say when to do so again."""
-        now, row = self._effects.now, self.row
-        self._release()
-        while self._unsettled and self._unsettled[0][0] <= now:
-            _, allocation = self._unsettled.pop(0)
-            self.attempts[allocation].settle_at = None
-            self._save(allocation)
-            self._effects.note(
-                Settle(tenant=self.tenant, set=self.name, run=row.run, allocation=allocation)
+    def conclude(self) -> None:
+        """Give the outcome of a run that is over."""
+        self.demand.close()
+        row = self.row
+        if row.outcome is None and row.failed:
+            row.outcome = State.FAILED.value
+            row.reason = (
+                f"{row.failed} of {self.total()} tasks failed; the first was {row.first_failure}"
             )
-        wanted = self.policy.wanted(len(self.attempts), now)
-        if self._is_running and wanted != max(0, row.asked - row.granted):
-            row.asked, row.requested = row.granted + wanted, True
-            self._publish(
-                "request",
-                request_id=self.request_id,
-                count=row.asked,
-                needs_agent=True,
-                **self._request,
-            )
-        return min(self.policy.wake_at(now), self._unsettled[0][0] if self._unsettled else inf)
 
-    def _launch(self, allocation: Allocation) -> None:
-        task = self.policy.take(self._effects.now)
-        if task.attempts:
-            self._effects.delete(RETRIES, row_key(self.key, str(task.position)))
-        attempt = self.attempts[allocation.id] = Attempt(
-            position=task.position,
-            number=task.attempts + 1,
-            failures=task.failures,
-            node=allocation.node,
-        )
-        self._save(allocation.id)
-        if allocation.node not in self._nodes:
-            self._nodes.add(allocation.node)
-            self._effects.put(NODES, row_key(self.key, allocation.node), True)
-        launch = Launch(
-            tenant=self.tenant,
-            set=self.name,
-            run=self.row.run,
-            index=self.policy.index(attempt.position),
-            attempt=attempt.number,
-            allocation=allocation.id,
-            command=self._command,
-            cwd=self.spec.cwd,
-            env=self.spec.env,
-        )
-        self._effects.outbox.command(allocation.node, launch)
-
-    def _on_exited(self, attempt: Attempt, report: TaskExited) -> None:
-        allocation = report.allocation
-        attempt.exit_code = report.exit_code
-        attempt.message = report.message[:MAX_MESSAGE_CHARACTERS]
-        if attempt.released is None:
-            self._to_release.append(allocation)
-        if report.cause == "exited" and report.exit_code == 0:
-            self._forget(allocation)
-            self.row.succeeded += 1
-            self._event("succeeded", attempt)
-        elif report.cause in ("exited", "launch_failed", "out_of_memory"):
-            default = "could not start" if report.exit_code is None else "exit code {}"
-            attempt.message = attempt.message or default.format(report.exit_code)
-            self._fail(allocation, report.cause)
-        else:
-            attempt.interrupted = report.cause
-            if attempt.released is None:
-                self._save(allocation)
+    def on_allocated(self, request_id: str | None, allocations: Iterable[Allocation]) -> None:
+        current = request_id == self.demand.request_id
+        for allocation in allocations:
+            if allocation.id in self._seats:
+                continue
+            if current:
+                self.demand.count_grant()
+            if current and self.is_running and self._wanted():
+                self._seat(allocation.id, allocation.node)
+                self._occupy(allocation.id)
             else:
-                self._end_interrupted(allocation)
+                self.demand.release(allocation.id)
 
-    def _end_interrupted(self, allocation: str) -> None:
-        attempt = self.attempts[allocation]
-        reason = attempt.released
-        assert reason is not None
-        if reason == "expired":
-            limit = describe_duration(self.spec.duration or 0)
-            attempt.message = f"stopped at its time limit of {limit}"
-            self._fail(allocation, reason)
-        elif reason == "released" and attempt.interrupted:
-            # The trouble is the node's own, and the next allocation may well be there again.
-            attempt.message = attempt.message or f"{attempt.interrupted} by its node"
-            self._end_unsuccessful(allocation, attempt.interrupted, back_off(attempt.number))
+    def on_rejected(self, reason: str, message: str) -> None:
+        if reason == "cancelled":
+            self.stop(State.CANCELLED, APP_CANCELLED)
         else:
-            attempt.message = f"its allocation ended: {reason}"
-            self._end_unsuccessful(allocation, reason, 0.0)
+            self.stop(State.FAILED, message)
 
-    def _fail(self, allocation: str, cause: str) -> None:
-        """An end that is the task's own doing, and spends a retry."""
-        attempt = self.attempts[allocation]
-        attempt.failures += 1
-        if self._is_running and attempt.failures <= (self.spec.retries or 0):
-            self._end_unsuccessful(allocation, cause, back_off(attempt.failures))
+    def on_released(self, allocation: str, reason: str) -> None:
+        if reason == "cancelled" and allocation in self._seats:
+            self.stop(State.CANCELLED, APP_CANCELLED)
+        super().on_released(allocation, reason)
+
+    def on_report(self, report: AboutRun) -> None:
+        if isinstance(report, AboutAttempt):
+            if attempt := self._attempt_of(report):
+                self._announce(attempt)
+                if isinstance(report, TaskExited):
+                    self._on_exited(attempt, report)
+                elif isinstance(report, FromTask) and report.serial > attempt.said:
+                    self._attempts.edit(attempt.position).said = report.serial
+                    self._on_said(attempt, report)
+        elif isinstance(report, Settle):
+            if (seat := self._seats.get(report.allocation)) and seat.released is not None:
+                self._settle(report.allocation)
+        elif isinstance(report, Upstream):
+            for place in list(self.row.awaited):
+                if self.spec.after[place].set == report.upstream:
+                    self._on_upstream(place, report)
+
+    def tell(self, message: TellSet) -> None:
+        if message.index is None:
+            listeners = [attempt for _, attempt in sorted(self._attempts.items())]
+        elif listener := self._running(message.index):
+            listeners = [listener]
+        else:
+            raise RefusalError("not_running", f"index {message.index} is not running")
+        for attempt in listeners:
+            self._tell(attempt, message=message.message, reply_to=message.reply_to)
+
+    @property
+    def _is_blocked(self) -> bool:
+        return any(self.spec.after[place].when != "each" for place in self.row.awaited)
+
+    def _on_upstream(self, place: int, news: Upstream) -> None:
+        if news.state is None:
             return
-        self.row.failed += 1
-        if self.row.first_failure is None:
-            index = self.policy.index(attempt.position)
-            self.row.first_failure = f"index {index}: {attempt.message}"
-        self._end_unsuccessful(allocation, cause, None)
+        self.row.awaited.remove(place)
+        if news.state == "unknown":
+            cause = "was not known when this one was submitted"
+            self.stop(State.FAILED, f"it depends on the set {news.upstream!r}, which {cause}")
+        elif news.state != State.SUCCEEDED and self.spec.after[place].when == "ok":
+            cause = f"ended as {news.state}"
+            self.stop(State.FAILED, f"it depends on the set {news.upstream!r}, which {cause}")
 
-    def _end_unsuccessful(self, allocation: str, cause: str, retry_after: float | None) -> None:
-        attempt = self._forget(allocation)
-        final = True
-        if retry_after is not None and self._is_running:
-            final = False
-            retry = Retry(
-                position=attempt.position,
-                attempts=attempt.number,
-                failures=attempt.failures,
-                at=self._effects.now + retry_after,
-            )
-            self.policy.retries.add(retry)
-            self._effects.put(RETRIES, row_key(self.key, str(retry.position)), as_row(retry))
-        self._event(
-            "failed",
-            attempt,
-            exit_code=attempt.exit_code,
-            cause=cause,
-            message=attempt.message,
-            final=final,
+    def _running(self, index: int) -> Attempt | None:
+        position = self.indexes.position(index)
+        return None if position is None else self._attempts.get(position)
+
+    def _attempt_of(self, report: AboutAttempt) -> Attempt | None:
+        attempt = self._running(report.index)
+        if attempt and (attempt.allocation, attempt.number) == (report.allocation, report.attempt):
+            return attempt
+        return None
+
+    def _on_said(self, attempt: Attempt, report: FromTask) -> None:
+        match report:
+            case TaskSaid():
+                text = report.message[:MAX_TEXT_CHARACTERS]
+                self._attempt_event("message", attempt, message=text, id=report.id, to=report.to)
+                if report.to is not None and (listener := self._running(report.to)):
+                    ids = {"id": report.id, "reply_to": report.reply_to}
+                    self._tell(listener, message=text, sender=report.index, **ids)
+            case TaskProgress():
+                text = report.message[:MAX_MESSAGE_CHARACTERS]
+                self._attempt_event(
+                    "progress", attempt, done=report.done, total=report.total, message=text
+                )
+            case TaskCheckpoint() if len(report.data) <= MAX_TEXT_CHARACTERS:
+                self.store.checkpoints.put(self._checkpoint_key(attempt.position), report.data)
+                self._attempt_event("checkpointed", attempt)
+
+    def _tell(self, attempt: Attempt, **fields: Any) -> None:
+        self._command(attempt.node, Tell(**self._about_attempt(attempt), **fields))
+
+    def _checkpoint_key(self, position: int) -> int:
+        return position
+
+    def _launch(
+        self, allocation: str, task: Retry, env: Mapping[str, str] | None = None, **fields: Any
+    ) -> None:
+        spec, about = self.spec, self._about_attempt(attempt := self._begin(allocation, task))
+        others = (
+            command
+            for parts, command in self._commands
+            if any(about["index"] in part for part in parts)
         )
-
-    def _announce(self, allocation: str) -> None:
-        attempt = self.attempts[allocation]
-        if not attempt.started:
-            attempt.started = True
-            self._save(allocation)
-            self._event("started", attempt)
-
-    def _forget(self, allocation: str) -> Attempt:
-        self._announce(allocation)
-        attempt = self.attempts.pop(allocation)
-        if attempt.settle_at is not None:
-            self._unsettled.remove((attempt.settle_at, allocation))
-        self._effects.delete(ATTEMPTS, row_key(self.key, allocation))
-        return attempt
-
-    def _save(self, allocation: str) -> None:
-        row = as_row(self.attempts[allocation])
-        self._effects.put(ATTEMPTS, row_key(self.key, allocation), row)
-
-    def _release(self) -> None:
-        allocations, self._to_release = self._to_release, []
-        for start in range(0, len(allocations), RELEASES_PER_MESSAGE):
-            self._publish("release", allocations=allocations[start : start + RELEASES_PER_MESSAGE])
-
-    def _publish(self, kind: str, **fields: Any) -> None:
-        self._effects.request(self.tenant, app_of_set(self.name), kind, **fields)
-
-    def _event(self, kind: str, attempt: Attempt, **fields: Any) -> None:
-        self._effects.event(
-            self.tenant,
-            self.name,
-            kind,
-            run=self.row.run,
-            index=self.policy.index(attempt.position),
-            attempt=attempt.number,
-            node=attempt.node,
+        shared = {"OMP_NUM_THREADS": "1", "LOCAL_WORLD_SIZE": str(spec.processes)}
+        launch = Launch(
+            **about,
+            command=next(others, None) or list(spec.command),
+            cwd=spec.cwd,
+            env={**(shared if spec.processes > 1 else {}), **spec.env, **(env or {})},
+            output=spec.output,
+            upload=spec.upload,
+            processes=spec.processes,
+            checkpoint=self.store.checkpoints.get(self._checkpoint_key(task.position)),
             **fields,
         )
+        self._command(attempt.node, launch)
+
+    def _judge(self, attempt: Attempt, cause: str, *, free: bool = False) -> Retry:
+        """Publish an unsuccessful end, and say when the task may be tried again."""
+        failures, rule = attempt.failures, self.spec.back_off
+        pause = back_off(rule, attempt.number) if cause in NODE_TROUBLE else 0.0
+        hopeless = False
+        if cause in CHARGED and not free:
+            failures = failures | {cause: failures.get(cause, 0) + 1}
+            pause = back_off(rule, sum(failures.values()))
+            hopeless = not (self.is_running and may_retry(self.spec, failures, cause))
+        self._publish_failure(attempt, cause, final=hopeless or not self.is_running)
+        if hopeless:
+            self._count_failure(attempt)
+        at = None if hopeless else self._effects.now + pause
+        return Retry(position=attempt.position, attempts=attempt.number, failures=failures, at=at)
+
+    def _publish_failure(self, attempt: Attempt, cause: str, *, final: bool) -> None:
+        details = {"exit_code": attempt.exit_code, "cause": cause, "message": attempt.message}
+        self._attempt_event("failed", attempt, **details, final=final)
+
+    def _count_failure(self, attempt: Attempt) -> None:
+        row, budget = self.row, self.spec.max_failures
+        row.failed += 1
+        if row.first_failure is None:
+            row.first_failure = f"index {self.indexes.index(attempt.position)}: {attempt.message}"
+        if budget is not None and row.failed > budget:
+            reason = f"more than {budget} tasks failed; the first was {row.first_failure}"
+            self.stop(State.FAILED, reason)
+
+    def _check_count(self, count: int) -> None:
+        try:
+            self.spec.check_count(count)
+        except ValueError as error:
+            raise RefusalError("invalid", str(error)) from None
