@@ -1,6 +1,7 @@
 """A task-set manager with a test in the place of the router, the schedulers and the agents."""
 
 import json
+from dataclasses import replace
 from itertools import count
 
 from pydantic import TypeAdapter
@@ -11,25 +12,38 @@ from shoal.messages.requests import RequestMessage
 from shoal.messages.task_sets import TaskEvent
 from shoal.topics import Layout, Record, Stream, Topic, app_of_set
 from shoal.wire.envelope import pack
-from shoal.wire.tasks import TaskExited, TaskStarted, unpack_to_node
+from shoal.wire.tasks import Located, TaskExited, TaskStarted, unpack_to_node
 from shoal_task_sets import SERVICE
 
 LAYOUT = Layout(app_partitions=1)
+_offsets = count()
 _event, _request = TypeAdapter(TaskEvent), TypeAdapter(RequestMessage)
 
 
 def record(topic, value, key=None):
     raw = value if isinstance(value, bytes) else json.dumps(value).encode()
-    return Record(Stream(topic), 0, key, raw)
+    return Record(Stream(topic), next(_offsets), key, raw)
+
+
+def reply(kind, command, **fields):
+    """A report about the same allocation or attempt as the command."""
+    names = {"tenant", "set", "run", "index", "attempt", "allocation"} & set(
+        kind.__dataclass_fields__
+    )
+    about = {name: getattr(command, name) for name in names - fields.keys()}
+    return record(Topic.TASK_REPORTS, next(pack([kind(**about, **fields)])))
 
 
 def report(launch, cause=None, exit_code=None):
-    names = ("tenant", "set", "run", "index", "attempt", "allocation")
-    about = {name: getattr(launch, name) for name in names} | {"node": "n1"}
-    message = (
-        TaskExited(**about, cause=cause, exit_code=exit_code) if cause else TaskStarted(**about)
-    )
-    return record(Topic.TASK_REPORTS, next(pack([message])))
+    if cause:
+        return reply(TaskExited, launch, node="n1", cause=cause, exit_code=exit_code)
+    return reply(TaskStarted, launch, node="n1")
+
+
+def queued(enqueue, launch):
+    """The launches that an agent makes of a range."""
+    indexes = range(enqueue.start, enqueue.stop, enqueue.step)
+    return [replace(launch, index=index, attempt=1) for index in indexes]
 
 
 class Bench:
@@ -38,8 +52,9 @@ class Bench:
     def __init__(self, state=None, now=100.0):
         self.state, self.now = state or {}, now
         self.core = self._restore()
-        self.events, self.requests, self.launches, self.letters, self.notes = [], [], [], [], []
+        self.events, self.requests, self.commands, self.letters, self.notes = [], [], [], [], []
         self.request_ids = {}
+        self.nodes = {}
         self._numbers = count(1)
         self.step(Control())
 
@@ -66,7 +81,7 @@ class Bench:
                     if message.type == "request":
                         self.request_ids[message.app] = message.request_id
                 case Topic.NODE_COMMANDS:
-                    self.launches += unpack_to_node(value)
+                    self.commands += unpack_to_node(value)
                 case Topic.TASK_REPORTS:
                     self.notes.append(record(stream.topic, value))
                 case _:
@@ -90,14 +105,39 @@ class Bench:
         app = app_of_set(name)
         event = {"type": kind, "app": app, "request_id": self.request_ids[app], "time": self.now}
         event |= {"sub_cluster": "east", "seq": 1, "queue": "root.default", "resources": {}}
-        event["allocations"] = [{"id": one, "node": "n1", "rack": "r"} for one in ids]
+        event["allocations"] = [
+            {"id": one, "node": self.nodes.get(one, "n1"), "rack": "r"} for one in ids
+        ]
         return record(Topic.ALLOCATIONS, event | fields, app.encode())
 
-    def grant(self, how_many=1):
+    def grant(self, how_many=1, name="s", node="n1"):
         before = len(self.launches)
         ids = [f"east-{next(self._numbers)}" for _ in range(how_many)]
-        self.step(self.heard("allocated", ids=ids))
+        self.nodes |= dict.fromkeys(ids, node)
+        self.step(self.heard("allocated", name, ids))
         return self.launches[before:]
+
+    def answer_call(self, but=()):
+        """Answer the latest roll call, and return the launches that follow."""
+        before, calls = len(self.launches), self.sent("locate")
+        answers = [
+            reply(Located, call, epoch=call.epoch, address=f"at-{call.allocation}", port=call.epoch)
+            for call in calls
+            if call.epoch == calls[-1].epoch and call.allocation not in but
+        ]
+        self.step(*answers)
+        return self.launches[before:]
+
+    def sent(self, kind):
+        return [command for command in self.commands if command.type == kind]
+
+    @property
+    def launches(self):
+        return self.sent("launch")
+
+    @property
+    def given_back(self):
+        return [one for sent in self.requests if sent.type == "release" for one in sent.allocations]
 
     def released(self, launch, reason):
         return self.heard("released", launch.set, [launch.allocation], reason=reason)

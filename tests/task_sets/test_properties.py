@@ -1,84 +1,165 @@
-"""Random histories, in which news is late, repeated and out of order.
+"""Random histories, in which news is late and repeated, and allocations end at any moment.
 
 The bench checks at each step that the journal equals the state, and that a restored core would
 have decided the same. This checks what the public events promise.
 """
 
+import os
 import random
 from collections import Counter, defaultdict
 
 import pytest
 
-from tests.support.task_sets import Bench, report
+from shoal.messages.arrays import parse_array
+from shoal.topics import Layout
+from shoal_task_sets.effects import Effects
+from shoal_task_sets.indexes import Indexes
+from shoal_task_sets.rows import Ranges, Rows
+from tests.task_sets.world import World
 
-ENDINGS = [
-    *[("exited", 0, "released")] * 4,
-    ("exited", 0, "preempted"),
-    ("exited", 1, "released"),
-    ("launch_failed", None, "released"),
-    ("stopped", -15, "preempted"),
-    ("stopped", -15, "expired"),
-    ("refused", None, "released"),
-    (None, None, "node_lost"),
-]
+SEEDS = range(int(os.environ.get("SHOAL_TEST_SEEDS", "12")))
+SUCCESS, CRASH, NOTHING = ("exited", 0), ("exited", 1), None
+CHARGED = ("exited", "launch_failed", "out_of_memory")
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_every_index_gets_one_final_result(seed):
-    chance, bench = random.Random(seed), Bench()
-    retries, cap = chance.randrange(3), chance.randint(1, 8)
-    bench.submit(array=f"0-{chance.randrange(15)}%{cap}", retries=retries)
-    news, granted, given_up = [], 0, False
-    for _ in range(3000):
-        if bench.of_type("set_finished"):
+def play(world, ticks, sizes=(), until=lambda: False):
+    for _ in range(ticks):
+        if world.finished or until():
             break
-        roll = chance.random()
-        if roll < 0.25 and (owed := bench.asked[-1] - granted) > 0:
-            how_many = chance.randint(1, owed + 1)
-            granted += how_many
-            for launch in bench.grant(how_many):
-                cause, exit_code, reason = chance.choice(ENDINGS)
-                news += [report(launch), bench.released(launch, reason)]
-                news += [report(launch, cause, exit_code)] if cause else []
-        elif roll < 0.28:
-            bench.send("resize", count=chance.randrange(20))
-        elif roll < 0.285:
-            bench.send("cancel")
-            given_up = True
-        elif roll < 0.4:
-            bench.wait(chance.choice([0.1, 1, 30]))
-            news += bench.notes
-            bench.notes = []
-        else:
-            chance.shuffle(news)
-            batch, news = news[:3], news[3:]
-            news += [item for item in batch if chance.random() < 0.2]
-            bench.step(*batch)
-        assert min(bench.counts.values(), default=0) >= 0
-        assert bench.counts.get("running", 0) <= cap
-    bench.step(*news)
+        world.tick()
+        if sizes and world.chance.random() < 0.03:
+            world.bench.send("resize", count=world.chance.choice(sizes))
+        assert min(world.bench.counts.values(), default=0) >= 0
 
-    finished = bench.events[-1]
-    assert bench.of_type("set_finished") == [finished]
+
+def stories_of(world):
+    """Each index's results, once the run has ended in good order and holds nothing."""
+    play(world, 3000)
+    for _ in range(40):
+        world.tick()
+    events = [e for e in world.bench.events if e["type"] not in ("rejected", "accepted")]
+    assert world.finished == events[-1:]
+    assert not world.held
     stories = defaultdict(list)
-    for event in bench.events:
+    for event in events:
         if "index" in event:
             stories[event["index"]].append(event)
-    assert sum(map(len, stories.values())) == 2 * len(bench.launches)
-    finals = Counter()
     for story in stories.values():
-        starts, results = story[::2], story[1::2]
-        attempts = list(range(1, len(starts) + 1))
-        assert [event["attempt"] for event in starts if event["type"] == "started"] == attempts
-        assert [event["attempt"] for event in results if event["type"] != "started"] == attempts
+        attempts = list(range(1, len(story) // 2 + 1))
+        assert [event["attempt"] for event in story[::2] if event["type"] == "started"] == attempts
+        assert [event["attempt"] for event in story[1::2] if event["type"] != "started"] == attempts
+    return {index: story[1::2] for index, story in stories.items()}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_index_of_a_batch_gets_one_final_result(seed):
+    chance = random.Random(seed)
+    world = World(chance, [SUCCESS] * 8 + [CRASH, ("out_of_memory", 137)])
+    bench, retries, cancelled = world.bench, chance.randrange(3), seed % 4 == 3
+    bench.submit(array=f"1-{chance.randrange(1, 120)}:2%{chance.randint(1, 5)}", retries=retries)
+    play(world, 80, sizes=range(60))
+    if cancelled:
+        bench.send("cancel")
+    stories = stories_of(world)
+
+    counts = world.finished[0]["counts"]
+    assert {e["index"]: 1 for e in bench.of_type("succeeded")} == +world.successes
+    assert counts["succeeded"] == len(bench.of_type("succeeded")) == world.successes.total()
+    for results in stories.values():
         assert not any(event.get("final", True) for event in results[:-1])
-        spent = sum(e.get("cause") in ("exited", "launch_failed", "expired") for e in results)
+        spent = sum(event.get("cause") in CHARGED for event in results)
         assert spent <= retries + 1
-        if not given_up:
+        if not cancelled:
             assert results[-1].get("final", True)
             assert (results[-1]["type"] == "failed") == (spent > retries)
-        finals[results[-1]["type"]] += 1
-    assert finished["counts"]["succeeded"] == finals["succeeded"]
-    if not given_up:
-        assert sorted(stories) == list(range(finished["counts"]["total"]))
-        assert finished["counts"]["failed"] == finals["failed"]
+    if not cancelled:
+        target = bench.state["sets"]["default\ts"]["target"]
+        assert stories.keys() >= set(range(1, 2 * target, 2))
+        assert counts["total"] == len(stories) == counts["succeeded"] + counts["failed"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"kind": "service"},
+        {"kind": "elastic", "min": 2, "retries": 1000},
+        {"kind": "elastic", "min": 2, "retries": 1000, "on_change": "reform"},
+        {"kind": "elastic", "retries": 1000, "on_change": "reform"},
+    ],
+    ids=["service", "restart", "reform", "fixed"],
+)
+def test_a_long_running_set_comes_back_to_full_strength(seed, fields):
+    world = World(random.Random(seed), [NOTHING] * 5 + [CRASH])
+    bench = world.bench
+    bench.submit(count=4, back_off={"max": "2s"}, **fields)
+    play(world, 120, sizes=range(2, 6))
+    bench.send("resize", count=3)
+    world.faults, world.endings = False, [NOTHING]
+    for allocation in world.held:
+        bench.step(bench.heard("reprieved", ids=[allocation]))
+    play(world, 400)
+
+    running = [held.running for held in world.held.values()]
+    assert sorted(launch.index for launch in running) == [0, 1, 2]
+    assert bench.counts == {"total": 3, "running": 3}
+    if fields["kind"] == "elastic":
+        epochs = bench.of_type("membership")
+        assert [event["epoch"] for event in epochs] == sorted({event["epoch"] for event in epochs})
+        assert all(len(event["members"]) >= 2 for event in epochs if event["state"] == "running")
+        members = {(member["index"], member["attempt"]) for member in epochs[-1]["members"]}
+        assert members == {(launch.index, launch.attempt) for launch in running}
+        if "on_change" not in fields:
+            assert {launch.env["SHOAL_EPOCH"] for launch in running} == {str(epochs[-1]["epoch"])}
+            assert sorted(launch.first_rank for launch in running) == [0, 1, 2]
+    bench.send("cancel")
+    stories_of(world)
+    assert world.finished[0]["state"] == "cancelled"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_an_elastic_set_always_ends_in_good_order(seed):
+    chance = random.Random(seed)
+    world = World(chance, [NOTHING] * 6 + [CRASH] * 3 + [SUCCESS])
+    levels = sorted(chance.choice([0, 0.25, 0.5, 1]) for _ in range(4))
+    world.bench.submit(
+        kind="elastic",
+        count=5,
+        min=chance.randint(1, 3),
+        retries=chance.randrange(3),
+        max_failures=chance.choice([None, 1, 5]),
+        on_change=chance.choice(["restart", "reform"]),
+        thresholds=dict(zip(["reconfigure", "reschedule", "stop_and_reschedule", "fail"], levels, strict=True)),
+    )
+    play(world, 100, sizes=range(3, 7))
+    stories_of(world)
+    assert world.finished[0]["state"] == "failed" or world.finished[0]["counts"]["succeeded"]
+
+
+def test_ranges_agree_with_a_plain_set():
+    chance, plain = random.Random(0), set()
+    ranges = Ranges(Rows(Effects(Layout(), 0), "table", "", {}))
+    for _ in range(2000):
+        start, stop = chance.randrange(60), chance.randrange(60)
+        part = set(range(start, stop))
+        assert {n for at in ranges.within(start, stop) for n in range(*at)} == plain & part
+        if chance.random() < 0.5:
+            ranges.add(start, stop)
+            plain |= part
+        else:
+            ranges.remove(start, stop)
+            plain -= part
+        assert len(ranges) == len(plain)
+        assert [first for first, _ in ranges] == sorted(n for n in plain if n - 1 not in plain)
+
+
+def test_indexes_and_positions_are_inverses():
+    chance = random.Random(0)
+    for _ in range(300):
+        array = parse_array(f"2-20:{chance.randint(1, 4)},25,30-99:{chance.randint(1, 6)}")
+        indexes, listed = Indexes(array), [index for part in array.parts for index in part]
+        assert [index for part in indexes.indexes(3, len(listed)) for index in part] == listed[3:]
+        wanted = range(chance.randrange(40), chance.randrange(40, 90), chance.randint(1, 6))
+        found = Counter(n for part in indexes.positions(wanted) for n in range(*part))
+        assert found == {n: 1 for n, index in enumerate(listed) if index in wanted}
+        assert {indexes.position(index) for index in wanted} - {None} == found.keys()

@@ -1,7 +1,8 @@
 """What stands in for apps and node agents in a simulation."""
 
+from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -14,8 +15,24 @@ from shoal.messages.intake import name_in
 from shoal.quantities import MAX_SECONDS, to_amounts
 from shoal.topics import Outgoing, Record, Stream, Topic
 from shoal.wire.envelope import pack
-from shoal.wire.nodes import FromNode, Heartbeat, Leave, Revoke, Stopped
-from shoal.wire.tasks import Launch, TaskExited, TaskStarted, unpack_to_node
+from shoal.wire.nodes import FromNode, Grant, Heartbeat, Leave, Revoke, Stopped
+from shoal.wire.tasks import (
+    AboutAllocation,
+    AboutAttempt,
+    Enqueue,
+    ExitCause,
+    Launch,
+    Locate,
+    Located,
+    StopTask,
+    TaskExited,
+    TaskReport,
+    TaskStarted,
+    ToNode,
+    Withdraw,
+    Withdrawn,
+    unpack_to_node,
+)
 from shoal_sim.cluster import Cluster, Message
 
 RELEASES_PER_MESSAGE = 1000
@@ -75,14 +92,21 @@ class Apps:
 
 
 @dataclass(slots=True)
+class _Seat:
+    running: list[Launch] = field(default_factory=list)
+    latest: Launch | None = None
+    queue: deque[Launch] = field(default_factory=deque)
+
+
+@dataclass(slots=True)
 class _Agent:
     heartbeat: Heartbeat
-    tasks: dict[str, Launch] = field(default_factory=dict)
-    """By allocation."""
+    seats: dict[str, _Seat] = field(default_factory=dict)
+    """The live grants, by allocation."""
 
 
 class Agents:
-    """Agents whose tasks succeed after their run time, and end `stop_takes` after a revoke.
+    """Agents whose tasks succeed after their run time, and end `stop_takes` after being stopped.
 
     Each has a lease that outlasts any simulation, so it sends one heartbeat and then idles.
     """
@@ -127,35 +151,72 @@ class Agents:
 
     def _on_task_event(self, record: Record) -> None:
         event = from_json(record.value)
-        if event["type"] == "accepted" and event["of"] == "submit":
+        if event["type"] == "accepted" and event["of"] in ("submit", "launch"):
             self._run_times.accept(event["set"], self._cluster.now)
 
     def _on_commands(self, record: Record) -> None:
         agent = self._agents.get((record.key or b"").decode())
         if agent is None:
             return
-        now = self._cluster.now
         for command in unpack_to_node(record.value):
-            if isinstance(command, Launch):
-                agent.tasks[command.allocation] = command
-                self._cluster.at(now, partial(self._start, agent, command))
-            elif isinstance(command, Revoke):
-                self._cluster.at(now + self._stop_takes, partial(self._stop, agent, command))
+            self._cluster.at(self._cluster.now, partial(self._obey, agent, command))
+
+    def _obey(self, agent: _Agent, command: ToNode) -> None:
+        later = partial(self._cluster.at, self._cluster.now + self._stop_takes)
+        match command:
+            case Grant():
+                agent.seats[command.allocation] = _Seat()
+            case Revoke():
+                later(
+                    partial(
+                        self._revoked, agent, command, agent.seats.pop(command.allocation, None)
+                    )
+                )
+            case Launch() if command.allocation in agent.seats:
+                self._start(agent, command)
+            case Launch():
+                self._tell_manager(agent, TaskExited(**_attempt(agent, command), cause="refused"))
+            case Enqueue() if (seat := agent.seats.get(command.allocation)) and seat.latest:
+                indexes = range(command.start, command.stop, command.step)
+                seat.queue += (replace(seat.latest, index=index, attempt=1) for index in indexes)
+                self._start_next(agent, seat)
+            case Withdraw():
+                queue = agent.seats.get(command.allocation, _Seat()).queue
+                answer = Withdrawn(**_allocation(command), serial=command.serial, count=len(queue))
+                queue.clear()
+                self._tell_manager(agent, answer)
+            case StopTask() if seat := agent.seats.get(command.allocation):
+                for launch in seat.running:
+                    if _attempt(agent, launch) == _attempt(agent, command):
+                        later(partial(self._end, agent, seat, launch, "stopped"))
+            case Locate():
+                place = {"epoch": command.epoch, "address": agent.heartbeat.node, "port": 29500}
+                self._tell_manager(agent, Located(**_allocation(command) | place))
 
     def _start(self, agent: _Agent, launch: Launch) -> None:
+        seat = agent.seats[launch.allocation]
+        seat.latest = launch
+        seat.running.append(launch)
         self._tell_manager(agent, TaskStarted(**_attempt(agent, launch)))
         if (run_for := self._run_times.current.get(launch.set)) is not None:
-            self._cluster.at(self._cluster.now + run_for, partial(self._finish, agent, launch))
+            end = partial(self._end, agent, seat, launch, "exited")
+            self._cluster.at(self._cluster.now + run_for, end)
 
-    def _finish(self, agent: _Agent, launch: Launch) -> None:
-        if agent.tasks.get(launch.allocation) is launch:
-            del agent.tasks[launch.allocation]
-            report = TaskExited(**_attempt(agent, launch), cause="exited", exit_code=0)
+    def _start_next(self, agent: _Agent, seat: _Seat) -> None:
+        if seat.queue and not seat.running and seat.queue[0].allocation in agent.seats:
+            self._start(agent, seat.queue.popleft())
+
+    def _end(self, agent: _Agent, seat: _Seat, launch: Launch, cause: ExitCause) -> None:
+        if launch in seat.running:
+            seat.running.remove(launch)
+            exit_code = 0 if cause == "exited" else None
+            report = TaskExited(**_attempt(agent, launch), cause=cause, exit_code=exit_code)
             self._tell_manager(agent, report)
+            self._start_next(agent, seat)
 
-    def _stop(self, agent: _Agent, revoke: Revoke) -> None:
-        if launch := agent.tasks.pop(revoke.allocation, None):
-            self._tell_manager(agent, TaskExited(**_attempt(agent, launch), cause="stopped"))
+    def _revoked(self, agent: _Agent, revoke: Revoke, seat: _Seat | None) -> None:
+        while seat and seat.running:
+            self._end(agent, seat, seat.running[0], "stopped")
         node = agent.heartbeat.node
         answer = Stopped(node=node, incarnation=revoke.incarnation, allocations=[revoke.allocation])
         self._tell_scheduler(agent, answer)
@@ -169,7 +230,7 @@ class Agents:
             raise ShoalError(f"no partition is left for the sub-cluster {sub_cluster!r}")
         self._send(agent, Stream(Topic.NODES, partition), message)
 
-    def _tell_manager(self, agent: _Agent, report: TaskStarted | TaskExited) -> None:
+    def _tell_manager(self, agent: _Agent, report: TaskReport) -> None:
         partition = self._cluster.layout.partition_of_set(report.set)
         self._send(agent, Stream(Topic.TASK_REPORTS, partition), report)
 
@@ -180,6 +241,10 @@ class Agents:
             self._cluster.append(Outgoing(stream, node.encode(), value))
 
 
-def _attempt(agent: _Agent, launch: Launch) -> Mapping[str, Any]:
+def _allocation(command: AboutAllocation) -> dict[str, Any]:
+    return {name: getattr(command, name) for name in ("tenant", "set", "run", "allocation")}
+
+
+def _attempt(agent: _Agent, launch: AboutAttempt) -> Mapping[str, Any]:
     names = ("tenant", "set", "run", "index", "attempt", "allocation")
     return {name: getattr(launch, name) for name in names} | {"node": agent.heartbeat.node}

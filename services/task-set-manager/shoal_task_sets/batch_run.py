@@ -235,9 +235,9 @@ class BatchRun(Run):
             self.policy.retries.add(retry)
         if cause in CHARGED:
             self._time(attempt)
-        if (cause in CHARGED or cause in NODE_TROUBLE) and self.is_running:
-            if seconds := self._hosts.failed(attempt.node, self._effects.now):
-                self._avoid(attempt.node, seconds)
+        suspect = self.is_running and (cause in CHARGED or cause in NODE_TROUBLE)
+        if suspect and (seconds := self._hosts.failed(attempt.node, self._effects.now)):
+            self._avoid(attempt.node, seconds)
 
     def _avoid(self, node: str, seconds: float) -> None:
         self._terms = placement(self.spec, sorted(self._hosts.avoided))

@@ -74,6 +74,8 @@ class Demand:
         idle = not self._owed and not self._store.seats and row.since + FORGOTTEN_SECONDS < now
         if row.asked and (terms != row.terms or (wanted and idle)):
             self.renew()
+        if isinstance(gang := terms.get("gang"), dict) and (wanted or row.granted):
+            wanted = max(wanted, gang.get("min", 0) - row.granted)  # A lower count is invalid.
         slack = wanted // 10 if wanted >= EXACT_BELOW else 0
         if not wanted <= self._owed <= wanted + slack:
             if not self._owed:
@@ -86,7 +88,7 @@ class Demand:
         """Withdraw what waits, and use another id from now on. What was granted stays."""
         row = self._row
         if self._owed and row.granted:
-            self._send(row.granted)
+            self._send(0)
         elif self._owed:
             self._publish("cancel", request_id=self.request_id)
         row.generation, row.asked, row.granted = row.generation + 1, 0, 0
@@ -113,7 +115,8 @@ class Demand:
         pause = back_off(self._spec.back_off, row.timeouts)
         row.resume_at = self._effects.now + pause
         if row.granted:
-            self._send(row.granted)
+            self._send(0)
+            row.asked = row.granted
         else:
             self.renew()
         self._effects.event(

@@ -179,7 +179,9 @@ class ElasticRun(Run):
         self._give_back(attempt.allocation)
         left = self.row.target - len(self._roster.having(Standing.RETIRED))
         if self.spec.max_failures is None or left < self._least:
-            self.stop(State.FAILED, f"index {attempt.position} has no retry left: {attempt.message}")
+            self.stop(
+                State.FAILED, f"index {attempt.position} has no retry left: {attempt.message}"
+            )
 
     def _depart(self, position: int, standing: Standing) -> None:
         epoch, machine = self._epoch, self._roster.machine

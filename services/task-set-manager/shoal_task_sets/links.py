@@ -34,7 +34,10 @@ def tell_watchers(
 
 
 def answer(
-    effects: Effects, watch: Watch, state: str | None, succeeded: Iterable[tuple[int, int, int]] = ()
+    effects: Effects,
+    watch: Watch,
+    state: str | None,
+    succeeded: Iterable[tuple[int, int, int]] = (),
 ) -> None:
     effects.note(
         Upstream(

@@ -6,6 +6,7 @@ from typing import get_args
 
 from sortedcontainers import SortedList
 
+from shoal.messages.arrays import MAX_TASKS
 from shoal.messages.set_options import BackOff, ChargedCause
 from shoal.messages.task_sets import SubmitSet
 from shoal_task_sets.rows import Rows
@@ -54,7 +55,7 @@ class RetryQueue:
             self._order.add((retry.at, retry.position))
 
     def due(self, now: float) -> int:
-        return self._order.bisect_right((now, inf))
+        return self._order.bisect_right((now, MAX_TASKS))
 
     def take(self) -> Retry:
         retry = self._rows.drop(self._order.pop(0)[1])

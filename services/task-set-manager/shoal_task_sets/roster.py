@@ -13,7 +13,9 @@ class Roster:
     def __init__(self, store: Store, thresholds: Thresholds) -> None:
         self._store, self._members = store, store.members
         epoch = store.epoch
-        self.machine = FailureMachine(thresholds, epoch.total, epoch.lost, FailureState(epoch.level))
+        self.machine = FailureMachine(
+            thresholds, epoch.total, epoch.lost, FailureState(epoch.level)
+        )
 
     def having(self, standing: Standing) -> list[int]:
         return sorted(at for at, member in self._members.items() if member.standing == standing)

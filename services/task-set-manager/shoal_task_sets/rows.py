@@ -15,7 +15,8 @@ class Rows(dict[K, R]):
     """The rows of one table whose keys share a prefix. Change it only with these methods."""
 
     def __init__(self, effects: Effects, table: str, prefix: str, rows: Mapping[K, R]) -> None:
-        super().__init__(rows)
+        super().__init__()
+        self.update(rows)
         self.table = table
         self._effects, self._prefix = effects, prefix
 

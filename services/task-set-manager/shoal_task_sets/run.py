@@ -236,7 +236,7 @@ class Run(Seats):
         shared = {"OMP_NUM_THREADS": "1", "LOCAL_WORLD_SIZE": str(spec.processes)}
         launch = Launch(
             **about,
-            command=next(others, None) or list(spec.command),
+            command=next(others, list(spec.command)),
             cwd=spec.cwd,
             env={**(shared if spec.processes > 1 else {}), **spec.env, **(env or {})},
             output=spec.output,

@@ -29,7 +29,7 @@ class ServiceRun(Run):
         self.row.target = count
         store.pending.remove(count, MAX_TASKS)
         store.pending.add(old, count)
-        for position in (*store.retries, *store.attempts):
+        for position in sorted([*store.retries, *store.attempts]):
             if old <= position < count:
                 store.pending.remove(position, position + 1)
         self._retries = RetryQueue(store.retries, count)

@@ -1,11 +1,13 @@
 """What may be published to `shoal.task-sets`. Each message is answered on `shoal.task-events`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
+from shoal.constraints.limits import read_within_limits
+from shoal.constraints.model import Constraint
 from shoal.messages.arrays import Array, ArrayText, parse_array
-from shoal.messages.requests import Gang, Names, Priority, Size
+from shoal.messages.requests import Gang, Names, Priority, Size, Tags
 from shoal.messages.set_options import MAX_SET_NAME as MAX_SET_NAME
 from shoal.messages.set_options import (
     BackOff,
@@ -111,9 +113,9 @@ class SubmitSet(Program):
     gpu_models: Names = ()
     execution_type: Keyword[Literal["guaranteed", "opportunistic"]] = "guaranteed"
     enforce_execution_type: bool = False
-    tags: Names = ()
-    app_tags: Names = ()
-    constraint: str | dict[str, Any] | None = None
+    tags: Tags = ()
+    app_tags: Tags = ()
+    constraint: Annotated[Constraint, BeforeValidator(read_within_limits)] | None = None
     gang: bool | Gang = False
     """Without `members`. An elastic set is a gang already, and takes only `within` from this."""
     one_per_node: bool = False
