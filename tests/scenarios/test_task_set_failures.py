@@ -24,7 +24,7 @@ def counts(story, name):
 
 
 def charged(story, queue):
-    return story.queues()[f"root.{queue}"].used.get("cpu", 0) / 1000
+    return story.queues()[f"root.{queue}"].usage.get("cpu", 0) / 1000
 
 
 def test_an_elastic_set_gives_up_only_the_members_whose_room_is_needed():
@@ -56,9 +56,13 @@ def test_shrinking_below_the_number_finished_wedges_nothing():
         agents: [{name: n, resources: {cpu: 20}}]
         queues: [{name: q, max: {cpu: 10}}]
         timeline:
-          - {at: 0s, run_for: 60s, publish: {type: submit, set: a, queue: q, count: 6, command: [x]}}
+          - at: 0s
+            run_for: 60s
+            publish: {type: submit, set: a, queue: q, count: 6, command: [x]}
           - {at: 30s, publish: {type: resize, set: a, count: 10}}
-          - {at: 80s, run_for: 60s, publish: {type: submit, set: b, queue: q, count: 10, command: [x]}}
+          - at: 80s
+            run_for: 60s
+            publish: {type: submit, set: b, queue: q, count: 10, command: [x]}
         until: 1h""")
     story.wait(70)
     for size in (5, 8):
@@ -91,9 +95,11 @@ def test_the_last_of_quick_resizes_wins(kind, passes_between):
 
     assert counts(story, "a") == {"total": 4, "running": 4}
     assert charged(story, "q") == 4
-    assert not any(story.queues()["root.q"].waiting.values())
+    assert story.queues()["root.q"].waiting == 0
     steps = {"allocated": 1, "released": -1}
-    changes = (steps.get(e["type"], 0) * len(e.get("allocations", ())) for e in story.cluster.events)
+    changes = (
+        steps.get(e["type"], 0) * len(e.get("allocations", ())) for e in story.cluster.events
+    )
     assert max(accumulate(changes)) <= 8
 
 
@@ -102,13 +108,17 @@ def test_a_stream_of_short_tasks_yields_a_rivals_share_without_preemption():
         agents: [{name: n, resources: {cpu: 4}}]
         queues: [{name: a}, {name: b}]
         timeline:
-          - {at: 0s, run_for: 0.25s, publish: {type: submit, set: a, queue: a, count: 9999, command: [x]}}
+          - at: 0s
+            run_for: 0.25s
+            publish: {type: submit, set: a, queue: a, count: 9999, command: [x]}
         until: 1h""")
     story.wait(2)
     story.ask("b", 4)
     story.wait(5)
     assert story.running() == {"set:a": 2, "b": 2}
-    assert len(told(story, "succeeded", "a")) > 10 * len(story.allocations("allocated", app="set:a"))
+    assert len(told(story, "succeeded", "a")) > 10 * len(
+        story.allocations("allocated", app="set:a")
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))

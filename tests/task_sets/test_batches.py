@@ -139,7 +139,11 @@ def test_a_request_that_times_out_is_made_again_until_the_deadline(bench):
         ("cancel", None),
         ("request", 3),
     ]
-    bench.step(bench.heard("rejected", request_id=bench.requests[0].request_id, reason="cancelled", message=""))
+    bench.step(
+        bench.heard(
+            "rejected", request_id=bench.requests[0].request_id, reason="cancelled", message=""
+        )
+    )
     assert bench.counts == {"total": 3, "waiting": 3}
     bench.wait(29)
     assert (bench.events[-1]["state"], "deadline" in bench.events[-1]["reason"]) == ("failed", True)

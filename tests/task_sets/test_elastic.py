@@ -76,7 +76,9 @@ def test_under_restart_only_the_first_death_spends_a_retry(bench):
     for blamed in range(4):
         others = [launch for launch in launches if launch.index != blamed]
         bench.finish([launches[blamed], others[0]], exit_code=1)
-        assert {stop.index for stop in bench.sent("stop_task")[-2:]} == {o.index for o in others[1:]}
+        assert {stop.index for stop in bench.sent("stop_task")[-2:]} == {
+            o.index for o in others[1:]
+        }
         bench.wait(1)
         assert bench.answer_call() == []
         before = len(bench.launches)

@@ -129,7 +129,9 @@ def test_an_elastic_set_always_ends_in_good_order(seed):
         retries=chance.randrange(3),
         max_failures=chance.choice([None, 1, 5]),
         on_change=chance.choice(["restart", "reform"]),
-        thresholds=dict(zip(["reconfigure", "reschedule", "stop_and_reschedule", "fail"], levels, strict=True)),
+        thresholds=dict(
+            zip(["reconfigure", "reschedule", "stop_and_reschedule", "fail"], levels, strict=True)
+        ),
     )
     play(world, 100, sizes=range(3, 7))
     stories_of(world)

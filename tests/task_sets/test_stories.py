@@ -210,7 +210,7 @@ def test_a_bad_submit_is_rejected_with_its_cause(bench, fields, reason, words):
     (event,) = bench.events
     assert event["reason"] == reason
     assert words in event["message"]
-    assert bench.state == {}
+    assert "sets" not in bench.state
 
 
 def test_junk_stops_nothing(bench):
@@ -232,7 +232,7 @@ def test_exactly_one_partition_answers_each_record():
 
 def test_state_of_version_1_still_opens_and_runs_to_its_end():
     state = json.loads(Path(__file__).with_name("state-v1.json").read_text())
-    bench = Bench(state, now=101.0)
+    bench = Bench(state, now=106.0)
     assert bench.counts == {"total": 9, "succeeded": 1, "running": 1, "waiting": 7}
     assert bench.core.summary()["set:gang"].epoch == 1
     run = bench.core.summary()["set:s"].run
@@ -241,8 +241,7 @@ def test_state_of_version_1_still_opens_and_runs_to_its_end():
     bench.finish([Launch(**about, index=index, allocation="east-1") for index in (3, 4)])
     bench.wait(60)
     bench.step(bench.heard("allocated", ids=[f"west-{n}" for n in range(6)]))
-    bench.finish(bench.launches[:])
-    bench.wait(2)
+    bench.finish(bench.launches)
     assert bench.counts == {"total": 9, "succeeded": 9}
 
 

@@ -19,6 +19,10 @@ class Held:
     queue: deque = field(default_factory=deque)
 
 
+def _is_attempt(launch, command):
+    return launch and (launch.index, launch.attempt) == (command.index, command.attempt)
+
+
 class World:
     """`endings` are the causes and exit codes from which a task's own end is drawn."""
 
@@ -102,9 +106,8 @@ class World:
             elif command.type == "enqueue" and held:
                 held.queue += queued(command, held.latest)
                 self._next(held)
-            elif command.type == "stop_task" and held and held.running:
-                if held.running.attempt == command.attempt:
-                    self._exit(held, "stopped", -15)
+            elif command.type == "stop_task" and held and _is_attempt(held.running, command):
+                self._exit(held, "stopped", -15)
 
     def _work(self):
         busy = [held for held in self.held.values() if held.running]

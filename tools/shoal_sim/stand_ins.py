@@ -190,8 +190,9 @@ class Agents:
                     if _attempt(agent, launch) == _attempt(agent, command):
                         later(partial(self._end, agent, seat, launch, "stopped"))
             case Locate():
-                place = {"epoch": command.epoch, "address": agent.heartbeat.node, "port": 29500}
-                self._tell_manager(agent, Located(**_allocation(command) | place))
+                about, node = _allocation(command), agent.heartbeat.node
+                located = Located(**about, epoch=command.epoch, address=node, port=29500)
+                self._tell_manager(agent, located)
 
     def _start(self, agent: _Agent, launch: Launch) -> None:
         seat = agent.seats[launch.allocation]
