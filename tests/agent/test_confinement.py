@@ -70,7 +70,7 @@ async def test_limits_are_written_only_below_the_cgroup_that_was_given(machines,
         await machines(node_cgroup=tmp_path).agent
     (tmp_path / "cgroup.controllers").write_text("cpu io memory\n")
     root = cgroups.prepare(tmp_path, "node")
-    cgroup = cgroups.Cgroups().create(str(root), "../a", {"cpu": 2500, "memory": 5 * MIB})
+    cgroup = cgroups.Cgroups().create(root, "../a", {"cpu": 2500, "memory": 5 * MIB})
     assert cgroup.path.parents[2] == tmp_path
     limits = [(cgroup.path.parent / name).read_text() for name in ("cpu.max", "memory.max")]
     assert limits == ["250000 100000", str(5 * MIB)]

@@ -49,10 +49,12 @@ class Cgroups:
         self._numbers = count()
         self._allocations: dict[str, Path] = {}
 
-    def create(self, root: str, allocation: str, amounts: dict[str, int]) -> Cgroup:
+    def create(self, root: Path, allocation: str, amounts: dict[str, int]) -> Cgroup:
         parent = self._allocations.get(allocation)
         if parent is None:
-            parent = self._make(Path(root))
+            if not root.exists():  # An earlier supervisor removed it as it left.
+                prepare(root.parent, root.name)
+            parent = self._make(root)
             self._allocations[allocation] = parent
         # Written each time, so that a failure is never followed by a task without its limits.
         if cpu := amounts.get("cpu"):

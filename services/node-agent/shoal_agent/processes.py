@@ -12,11 +12,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
+from pathlib import Path
 from typing import NamedTuple
 
 from shoal.wire.channel import CHANNEL_VARIABLE
 from shoal_agent import log_cap, procfs
-from shoal_agent.cgroups import Cgroup, Cgroups
+from shoal_agent.cgroups import Cgroup, CgroupError, Cgroups
 from shoal_agent.folder import NodeFolder, Running, run_digest
 from shoal_agent.model import Attempt, Signal, Spawn, Terms
 from shoal_agent.starter import LaunchError, Starter
@@ -85,9 +86,9 @@ class Processes:
         cgroup = None
         if terms.cgroup:
             try:
-                cgroup = self._cgroups.create(terms.cgroup, spawn.allocation, spawn.amounts)
-            except OSError as error:
-                raise LaunchError(f"cannot make the task's cgroup: {error.strerror}") from None
+                cgroup = self._cgroups.create(Path(terms.cgroup), spawn.allocation, spawn.amounts)
+            except (OSError, CgroupError) as error:
+                raise LaunchError(f"cannot make the task's cgroup: {error}") from None
         memory, mark = spawn.amounts.get("memory", 0), next(self._marks)
         family = _Family(
             spawn.attempt, spawn.allocation, memory, mark, log, terms.log_bytes, cgroup
