@@ -118,6 +118,12 @@ def test_a_command_that_exited_first_keeps_its_outcome(node, task):
     assert said(node) == ["exited", "stopped"]
 
 
+@pytest.mark.parametrize(("grace", "kill_at"), [(1, 2), (60, 6), (None, 6)])
+def test_a_revoke_may_shorten_the_grace_but_not_lengthen_it(node, task, grace, kill_at):
+    assert obey(node, replace(revoke(0), grace=grace), now=1) == [Signal(task, kill=False)]
+    assert node.deadline() == kill_at
+
+
 def test_nothing_is_said_about_a_twins_work(node):
     assert obey(node, grant(1, LIFE + 1), launch(1, "x"), revoke(1, LIFE + 1)) == []
     assert said(node) == []

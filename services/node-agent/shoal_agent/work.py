@@ -202,6 +202,8 @@ class Work:
             return
         for attempt in list(grant.running):
             self._stop(attempt, command["reason"], now)
+            if command["grace"] is not None and attempt in self._kill_at:
+                self._kill_at[attempt] = min(self._kill_at[attempt], now + command["grace"])
         grant.revoked = True
         grant.queue.clear()
         self._release_if_empty(grant)

@@ -91,6 +91,8 @@ class Revoke:
     incarnation: int
     allocation: str
     reason: str
+    grace: Seconds | None = None
+    """Between TERM and KILL, where the room is needed sooner than the node's own grace allows."""
 
 
 @dataclass(slots=True, kw_only=True)
