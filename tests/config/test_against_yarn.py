@@ -42,7 +42,8 @@ def test_every_difference_has_a_reason(explained):
 
 def test_the_reasons_in_use_are_those_in_the_manual(explained):
     cases = Counter(r for found in explained.values() for r in set().union(*found.values()))
-    assert set(cases) == set(re.findall(r"^\| \*\*(.+?)\*\* \|", DOC.read_text("utf-8"), re.M))
+    about_queues = DOC.read_text("utf-8").partition("## Placement constraints")[0]
+    assert set(cases) == set(re.findall(r"^\| \*\*(.+?)\*\* \|", about_queues, re.M))
 
     def only_shown(d):
         return d.field in ("steady_share", "share", "demand") or (

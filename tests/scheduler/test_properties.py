@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shoal.constraints.model import read
 from shoal.control import Drain, Undrain
 from shoal.quantities import fits
 from shoal.topics import Topic
 from shoal.wire.nodes import Stopped
-from shoal.wire.routing import MoveApp, TakeBack
+from shoal.wire.routing import MoveApp, Part, PromoteAllocations, TakeBack, Terms
 from shoal_scheduler.books import Books
 from shoal_scheduler.shares import Claim, divide
 from tests.support.scheduler import Harness, add, nodes
@@ -69,28 +70,56 @@ def random_config(rng):
     }
 
 
-def random_request(rng, config, number, count):
+CONSTRAINTS = [
+    "notin,node,x",
+    "notin,node,all/x",
+    "in,node,x",
+    "cardinality,rack,all/y,0,3",
+    "or(notin,node,not-self/y:node=g0)",
+    {"fallback": [{"constraint": "node=n0"}, {"after": 4}]},
+]
+
+
+def random_request(rng, config, number, count, placed=False):
+    """One that is `placed` may use tags, constraints, gangs, parts of a GPU and idle room."""
     app, queue = f"app{rng.randrange(8)}", rng.choice(leaves(config))
     size, priority = rng.choice(SIZES), rng.choice([0, 0, 1])
-    return add(app, queue, count, f"r{number}", size, priority=priority)
+    request = add(app, queue, count, f"r{number}", size, priority=priority)
+    if placed and rng.random() < 0.8:
+        if rng.random() < 0.2:
+            request.amounts = {"cpu": 500, "gpu": rng.choice([300, 600, 2000])}
+        terms = request.terms = Terms(tags=rng.choice([[], ["x"], ["y"]]))
+        terms.opportunistic, terms.enforced = rng.random() < 0.3, rng.random() < 0.5
+        if rng.random() < 0.4:
+            terms.constraint = read(rng.choice(CONSTRAINTS))
+        if rng.random() < 0.5:
+            request.count = count = min(count, 5)
+            terms.gang, terms.gang_min = True, rng.choice([None, rng.randint(1, count)])
+            terms.within = rng.choice([None, None, "node", "rack"])
+            if rng.random() < 0.3:
+                request.parts = [Part(amounts={"cpu": 2000}, count=1)]
+    return request
 
 
 @pytest.fixture(autouse=True)
 def no_allocation_exceeds_a_node_or_a_maximum(monkeypatch):
-    allocate = Books.allocate
+    start = Books.start
 
-    def checked(books, request, node):
-        allocate(books, request, node)
+    def checked(books, place, borrowed=False):
+        start(books, place, borrowed=borrowed)
+        request, node, gpus = place
         amounts, used = request.shape.amounts, Counter()
         for allocation in node.allocations.values():
             used.update(allocation.request.shape.amounts)
+            for gpu in allocation.gpus:
+                used[gpu] += min(allocation.request.shape.amounts["gpu"], 1000)
         assert node.open and fits({name: used[name] for name in amounts}, node.capacity)
-        gpus = [gpu for allocation in node.allocations.values() for gpu in allocation.gpus]
-        assert len(gpus) == len(set(gpus))
-        for queue in request.app.queue.ancestry():
+        assert len(gpus) == -(-amounts.get("gpu", 0) // 1000)
+        assert all(used[gpu] <= 1000 and gpu < node.capacity["gpu"] / 1000 for gpu in gpus)
+        for queue in () if borrowed else request.app.queue.ancestry():
             assert all(queue.usage[n] <= queue.max_share.get(n, queue.usage[n]) for n in amounts)
 
-    monkeypatch.setattr(Books, "allocate", checked)
+    monkeypatch.setattr(Books, "start", checked)
 
 
 def confirm_stops(h):
@@ -102,16 +131,17 @@ def confirm_stops(h):
             )
 
 
-@pytest.mark.parametrize("seed", range(80))
-def test_any_history_keeps_the_books_straight(seed):
+@pytest.mark.parametrize("placed", [False, True])
+@pytest.mark.parametrize("seed", range(60))
+def test_any_history_keeps_the_books_straight(seed, placed):
     rng = random.Random(seed)
     h = Harness(**random_config(rng))
     asked, incarnation = [], 1
     for number in range(70):
         old = rng.choice(asked) if asked else add("none")
-        match rng.choice("aaaaarrrttttcbmndUsshkR"):
+        match rng.choice("aaaaarrrttttcbmndUsshkpR"):
             case "a":
-                asked.append(random_request(rng, h.config, number, rng.randint(1, 9)))
+                asked.append(random_request(rng, h.config, number, rng.randint(1, 9), placed))
                 asked[-1].duration = rng.choice([None, None, 12])
                 h.send(asked[-1])
             case "r":
@@ -137,6 +167,9 @@ def test_any_history_keeps_the_books_straight(seed):
             case "h" | "k" as move:
                 incarnation += move == "k"
                 h.heartbeat(incarnation=incarnation, cpu=rng.choice([4, 6]), memory="8Gi")
+            case "p":
+                names = list(h.live(old.app))[:2]
+                h.send(PromoteAllocations(tenant="default", app=old.app, allocations=names))
             case "R":
                 h.restart()
         assert all(message for _, message in h.why(old.app))
@@ -159,17 +192,21 @@ def test_any_history_keeps_the_books_straight(seed):
     settled = [m["count"] for m in h.sent[Topic.ROUTER_INBOX] if m["type"] in ("ended", "returned")]
     assert sum(settled) == sum(request.count for request in asked)
     assert not h.live()
-    assert not {"apps", "requests", "allocations", "holds"} & set(h.state)
+    assert not {"apps", "requests", "terms", "allocations", "holds"} & set(h.state)
+    assert not h.books.reservations.all and not h.books.borrowers.lines
+    for node in h.books.nodes:
+        assert not (node.badges or any(node.borrowed.values()) or any(node.held.values()))
 
 
-@pytest.mark.parametrize("seed", [*range(200), 353])
-def test_with_constant_demand_preemption_stops(seed):
+@pytest.mark.parametrize("placed", [False, True])
+@pytest.mark.parametrize("seed", [*range(150), 353])
+def test_with_constant_demand_preemption_stops(seed, placed):
     """Whatever is preempted is asked for again at once."""
     rng = random.Random(seed)
     h = Harness(**random_config(rng))
     asked = {}
     for number in range(rng.randint(2, 8)):
-        request = random_request(rng, h.config, number, rng.choice([2, 5, 50]))
+        request = random_request(rng, h.config, number, rng.choice([2, 5, 50]), placed)
         asked[request.request_id] = request
         h.send(request)
     seen = 0
@@ -180,8 +217,9 @@ def test_with_constant_demand_preemption_stops(seed):
         for event in events:
             if event["type"] == "released":
                 asked[event["request_id"]].count = len(event["allocations"])
+                asked[event["request_id"]].parts = []
                 h.send(asked[event["request_id"]])
-    assert not h.books.holds and not h.books.warned
+    assert not h.books.holds.unsure and not h.books.warned
 
 
 @pytest.mark.parametrize("seed", range(100))

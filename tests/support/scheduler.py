@@ -148,33 +148,43 @@ class Harness:
         assert not seqs or seqs == list(range(seqs[0], seqs[0] + len(seqs)))
         books = self.books
         taken = defaultdict(Counter)
-        for thing in [*books.allocations.values(), *books.holds.values()]:
+        owned = [a for a in books.allocations.values() if not a.borrowed]
+        for thing in [*owned, *books.holds.unsure.values(), *books.holds.promises.values()]:
             for holder in (thing.node, *thing.request.app.lineage()):
                 taken[holder].update(thing.request.shape.amounts)
+            for gpu in thing.gpus:
+                taken[thing.node][gpu] += min(thing.request.shape.amounts["gpu"], 1000)
         for queue in books.root.subtree():
             assert Counter(queue.usage) + Counter(queue.held) == taken[queue]
             for app in queue.apps:
                 assert app.admitted or books.admission.blocker(app)
                 for request in app.requests.values():
                     assert len(request.holds) <= request.waiting
-                    if request.waiting and app.admitted:
+                    if request.waiting and app.admitted and not request.terms:
                         assert not could_run(request, books, taken), "room was left unused"
 
 
 def could_run(request, books, taken):
     amounts = request.shape.amounts
     under_limits = all(
-        taken[queue][name] + amounts[name] <= most
+        taken[queue][name] + amounts[name] <= most and not queue.reservations
         for queue in request.app.queue.ancestry()
         for name, most in queue.max_share.items()
         if name in amounts
     )
     return under_limits and any(
         node.open
+        and not node.reservation
         and (node.agent or not request.shape.needs_agent)
         and fits(amounts, Counter(node.capacity) - taken[node])
+        and has_devices(node, amounts.get("gpu", 0), taken[node])
         for node in books.nodes
     )
+
+
+def has_devices(node, amount, taken):
+    devices = range(node.capacity.get("gpu", 0) // 1000)
+    return sum(taken[gpu] + min(amount, 1000) <= 1000 for gpu in devices) >= amount / 1000
 
 
 def add(app, queue="default", count=1, request_id="r", resources=None, **fields):

@@ -6,6 +6,7 @@ from typing import Any
 from shoal.core import Outbox
 from shoal.quantities import to_resources
 from shoal.topics import Layout, Topic
+from shoal.wire.nodes import Grant, Revoke
 from shoal.wire.routing import AboutApp, Ended, allocation_id
 from shoal_scheduler.schedulable import Allocation, Request
 
@@ -21,15 +22,45 @@ class Announcer:
         self.out = out
         self._layout = layout
         # A run of decisions of one type is grouped by request. A change of type ends the run,
-        # so no event shows room being reused before the event that freed it.
+        # so no event shows room being reused before the event that freed it. So does a change of
+        # request where tags are involved, so that each constraint holds in the order of events.
         self._type = ""
+        self._last: Request | None = None
         self._run: dict[tuple[Request, tuple[tuple[str, Any], ...]], list[Allocation]] = {}
 
     def announce(self, type: str, allocation: Allocation, **fields: Any) -> None:
-        if type != self._type:
+        request = allocation.request
+        if type != self._type or (request.badge and request is not self._last):
             self.flush()
             self._type = type
-        self._run.setdefault((allocation.request, tuple(fields.items())), []).append(allocation)
+        self._last = request
+        self._run.setdefault((request, tuple(fields.items())), []).append(allocation)
+
+    def granted(self, allocation: Allocation) -> None:
+        """Tell the app, and the node's agent."""
+        if allocation.borrowed:
+            self.announce("allocated", allocation, execution_type="opportunistic")
+        elif allocation.request.terms and allocation.request.terms.opportunistic:
+            self.announce("allocated", allocation, execution_type="guaranteed")
+        else:
+            self.announce("allocated", allocation)
+        node, request = allocation.node, allocation.request
+        if node.incarnation is not None:
+            grant = Grant(
+                incarnation=node.incarnation,
+                allocation=self.id_of(allocation),
+                tenant=request.app.tenant,
+                app=request.app.name,
+                amounts=request.shape.amounts,
+                gpus=list(allocation.gpus),
+            )
+            self.out.command(node.name, grant)
+
+    def revoke(self, allocation: Allocation, reason: str) -> None:
+        node, name = allocation.node, self.id_of(allocation)
+        assert node.incarnation is not None
+        revoke = Revoke(incarnation=node.incarnation, allocation=name, reason=reason)
+        self.out.command(node.name, revoke)
 
     def flush(self) -> None:
         run, self._run = self._run, {}

@@ -1,24 +1,31 @@
-"""A sub-cluster's books: every way in which requests, allocations and holds come and go.
+"""A sub-cluster's books: every way in which requests and allocations come and go.
 
 An allocation runs, may be warned and then reprieved, is stopped, and is finished once nothing
 runs in it. Only then is its room free. Whoever decides these moves makes them through here.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from sortedcontainers import SortedList
 
 from shoal.config.model import Config
-from shoal.wire.nodes import Grant, Revoke
-from shoal.wire.routing import Add
+from shoal.wire.routing import Add, Part
 from shoal_scheduler.admission import Admission, gates
 from shoal_scheduler.announcer import Announcer
+from shoal_scheduler.borrowers import Borrowers
+from shoal_scheduler.choice import NodeChoice, node_choice, policy_name
 from shoal_scheduler.hierarchy import Hierarchy
+from shoal_scheduler.holds import Holds
 from shoal_scheduler.metering import Meter, Meters
 from shoal_scheduler.nodes import Node, NodeIndex
 from shoal_scheduler.queues import Queue
-from shoal_scheduler.schedulable import Allocation, App, Ending, Hold, Request
+from shoal_scheduler.reservations import Reservations
+from shoal_scheduler.rules import badge_of
+from shoal_scheduler.schedulable import Allocation, App, Ending, Gang, Hold, Place, Request
 from shoal_scheduler.shapes import Shapes, add
+from shoal_scheduler.shaping import Shaper, next_batch
+from shoal_scheduler.tags import TagIndex
 
 
 @dataclass(slots=True)
@@ -28,6 +35,7 @@ class Touched:
     nodes: dict[str, Node | None] = field(default_factory=dict)
     apps: dict[int, App | None] = field(default_factory=dict)
     requests: dict[int, Request | None] = field(default_factory=dict)
+    terms: dict[int, Request | None] = field(default_factory=dict)
     allocations: dict[int, Allocation | None] = field(default_factory=dict)
     holds: dict[int, Hold | None] = field(default_factory=dict)
     meters: dict[Meter, None] = field(default_factory=dict)
@@ -43,6 +51,10 @@ class Books:
         self.now = 0.0
         self.shapes = Shapes()
         self.nodes = NodeIndex(self.shapes)
+        self.tags = TagIndex(self.nodes)
+        self.shaper = Shaper(self.shapes)
+        self.reservations = Reservations(self.nodes)
+        self.borrowers = Borrowers()
         self.hierarchy = Hierarchy(config, self.shapes, self.nodes.capacity, {})
         self.root = self.hierarchy.root
         self.admission = Admission(config)
@@ -51,7 +63,14 @@ class Books:
         """By tenant and name: one for each leaf in which the app has requests."""
         self.allocations: dict[int, Allocation] = {}
         self.warned: dict[int, Allocation] = {}
-        self.holds: dict[int, Hold] = {}
+        self.stopping: dict[int, None] = {}
+        self.work = 0
+        """A rising count of the nodes and allocations that searches have looked at."""
+        self.choice = NodeChoice()
+        self._choice_name = "first_fit"
+        self.borrowed = 0
+        """How many allocations are opportunistic."""
+        self.holds = Holds(self)
         self.expiries: SortedList[tuple[float, int]] = SortedList()
         self.seen: dict[int, int] = {}
         """By router partition, the number of its last `Add`."""
@@ -59,11 +78,21 @@ class Books:
         self.last_number = 0
         """Of an app, a request or a hold."""
         self.touched = Touched()
+        self._stale_gangs: dict[Gang, None] = {}
 
     def configure(self, config: Config) -> None:
         self.config = self.admission.config = config
+        self.reservations.clear()
         self.hierarchy.configure(config)
         self._touch_apps(self.admission.reopen())
+
+    def choose_policy(self) -> None:
+        """Call after the configuration or the capacity has changed."""
+        if (name := policy_name(self.config, self.nodes.capacity)) != self._choice_name:
+            self._choice_name, self.choice = name, node_choice(name, self.nodes)
+            for app in (app for namesakes in self.apps.values() for app in namesakes):
+                for request in app.requests.values():
+                    self.choice.observe(request.shape, request.waiting + len(request.allocations))
 
     # Apps and requests
 
@@ -74,24 +103,47 @@ class Books:
         return None
 
     def add(self, message: Add) -> None:
-        request = self.request(message.tenant, message.app, message.request_id)
-        if request is None:
-            queue = self.hierarchy.queue(message.queue)
-            app = self.app_in(queue, message.tenant, message.app)
-            if app is None:
-                app = App(message.tenant, message.app, queue, message.user, self._next(), self.now)
-                self.enter_app(app, admitted=False)
-            request = app.requests[message.request_id] = Request(
-                number=self._next(),
+        if request := self.request(message.tenant, message.app, message.request_id):
+            self.set_waiting(request, request.waiting + message.count)
+            return self.choice.observe(request.shape, message.count)
+        queue = self.hierarchy.queue(message.queue)
+        app = self.app_in(queue, message.tenant, message.app)
+        if app is None:
+            app = App(message.tenant, message.app, queue, message.user, self.number(), self.now)
+            self.enter_app(app, admitted=False)
+        rest = message.count - sum(part.count for part in message.parts)
+        parts = [Part(amounts=message.amounts, count=rest), *message.parts]
+        requests = [
+            Request(
+                number=self.number(),
                 id=message.request_id,
                 app=app,
-                shape=self.shapes.get(message.amounts, message.needs_agent),
+                shape=self.shapes.get(part.amounts, message.needs_agent),
                 user=message.user,
                 priority=message.priority,
                 duration=message.duration,
                 meter=self.meters.get(app.tenant, queue.name, message.user),
+                terms=message.terms,
+                part=index,
             )
-        self.set_waiting(request, request.waiting + message.count)
+            for index, part in enumerate(parts)
+        ]
+        for request in requests:
+            self.enter_request(request)
+        for request, part in reversed(list(zip(requests, parts, strict=True))):
+            self.set_waiting(request, part.count)
+            self.choice.observe(request.shape, part.count)
+        return None
+
+    def enter_request(self, request: Request) -> None:
+        app, terms = request.app, request.terms
+        app.requests[request.key] = request
+        if terms:
+            self.touched.terms[request.number] = request
+            request.badge = badge_of(app.tenant, app.name, terms)
+            if terms.gang:
+                request.gang = app.requests[request.id].gang or Gang(terms.gang_min)
+                request.gang.members.append(request)
 
     def app_in(self, queue: Queue, tenant: str, name: str) -> App | None:
         return next((app for app in self.apps.get((tenant, name), ()) if app.queue is queue), None)
@@ -105,54 +157,91 @@ class Books:
             self.admission.arrive(app)
         self.touched.apps[app.number] = app
 
-    def set_waiting(self, request: Request, count: int) -> None:
+    def set_waiting(self, request: Request, count: int, since: float | None = None) -> None:
         if count and not request.waiting:
-            request.shape = self.shapes.get(request.shape.amounts, request.shape.needs_agent)
+            request.since = self.now if since is None else since
+            request.shape = self.shaper.shape_for(request, self.now)
+        elif not count:
+            self.shaper.forget(request)
+            self.reservations.drop_for(request)
         while len(request.holds) > count:
-            self.drop_hold(request.holds[-1])
-        request.app.set_waiting(request, count)
+            self.holds.drop(request.holds[-1])
+        self._line_up(request, count)
+        self.count_live(request, 0)
+        self._close_if_done(request)
+
+    def reshape(self) -> None:
+        """Bring up to date the shapes of gangs that have changed, and of fallbacks now due."""
+        for request in self.shaper.due(self.now):
+            self._reshape(request)
+        while self._stale_gangs:
+            gang, _ = self._stale_gangs.popitem()
+            gang.batch = next_batch(gang, self.shapes.scale)
+            held = {member: len(member.holds) for member in gang.members if member.holds}
+            if sum(count for _, count in gang.batch) != 1 and held != dict(gang.batch):
+                self.holds.give_up(gang.members[0])
+            for member in gang.members:
+                if member.waiting:
+                    self._reshape(member)
+
+    def _reshape(self, request: Request) -> None:
+        shape, waiting = self.shaper.shape_for(request, self.now), request.waiting
+        if shape is not request.shape:
+            self.reservations.drop_for(request)
+            self._line_up(request, 0)
+            request.shape = shape
+            self._line_up(request, waiting)
+
+    def _line_up(self, request: Request, count: int) -> None:
+        (self.borrowers if request.opportunistic else request.app).set_waiting(request, count)
         request.app.changed()
         self.touched.requests[request.number] = request
-        self._close_if_done(request)
 
     def move(self, app: App, queue: Queue) -> None:
         """Carry an app's requests over to another leaf, with all that they hold."""
         target = self.app_in(queue, app.tenant, app.name)
         if target is None:
-            target = App(app.tenant, app.name, queue, app.user, self._next(), app.start_time)
+            target = App(app.tenant, app.name, queue, app.user, self.number(), app.start_time)
             self.enter_app(target, admitted=app.admitted)
         elif app.admitted and not target.admitted:
             self.admission.leave(target)
             self.admission.admit(target)
             self.touched.apps[target.number] = target
         self.announcer.flush()
+        # What is spare under a maximum was worked out with the app where it is.
+        self.reservations.clear()
+        for request in app.requests.values():
+            self.holds.drop_all(request)
         for request in list(app.requests.values()):
-            while request.holds:
-                self.drop_hold(request.holds[-1])
             waiting = request.waiting
-            app.set_waiting(request, 0)
+            self._line_up(request, 0)
             self._charge_queues(request, -1)
             request.app = target
             request.meter = self.meters.get(app.tenant, queue.name, request.user)
-            target.requests[request.id] = app.requests.pop(request.id)
+            target.requests[request.key] = app.requests.pop(request.key)
             self._charge_queues(request, +1)
-            self.set_waiting(request, waiting)
+            self._line_up(request, waiting)
         app.changed()
         self._close_app(app)
 
     def _charge_queues(self, request: Request, sign: int) -> None:
-        amounts, count = request.shape.amounts, len(request.allocations)
-        leaving = sum(1 for allocation in request.allocations.values() if allocation.ending)
-        request.app.charge(amounts, sign * count)
+        amounts = request.shape.amounts
+        charged = [a for a in request.allocations.values() if not a.borrowed]
+        request.app.charge(amounts, sign * len(charged))
         for member in request.app.lineage():
-            add(member.leaving, amounts, sign * leaving)
-        self._meter(request, sign * count)
+            add(member.leaving, amounts, sign * sum(1 for a in charged if a.ending))
+        self._meter(request, sign * len(request.allocations))
 
     def _close_if_done(self, request: Request) -> None:
         if request.waiting or request.allocations:
             return
-        del request.app.requests[request.id]
-        self.touched.requests[request.number] = None
+        if any(r.waiting or r.allocations or r.promised for r in request.family):
+            return
+        for member in request.family:
+            del member.app.requests[member.key]
+            self.touched.requests[member.number] = None
+            if member.terms:
+                self.touched.terms[member.number] = None
         if not request.app.requests:
             self._close_app(request.app)
 
@@ -170,54 +259,71 @@ class Books:
     def _touch_apps(self, apps: list[App]) -> None:
         self.touched.apps.update((app.number, app) for app in apps)
 
-    def _next(self) -> int:
+    def number(self) -> int:
         self.last_number += 1
         return self.last_number
 
     # Allocations
 
-    def allocate(self, request: Request, node: Node) -> None:
-        amounts, app = request.shape.amounts, request.app
-        gpus = node.idle_gpus(amounts["gpu"] // 1000) if "gpu" in amounts else ()
+    def allocate(self, places: list[Place], *, borrowed: bool = False) -> None:
+        for place in places:
+            self.start(place, borrowed=borrowed)
+        self.served(places)
+
+    def served(self, places: list[Place]) -> None:
+        """These no longer wait."""
+        request = places[0].request
+        if self.reservations.all:
+            self.reservations.drop_for(request)
+        if len(places) == 1:
+            return self.set_waiting(request, request.waiting - 1)
+        for request, count in Counter(place.request for place in places).items():
+            self.set_waiting(request, request.waiting - count)
+        return None
+
+    def start(self, place: Place, *, borrowed: bool = False) -> None:
+        request, node, gpus = place
         self.last_allocation += 1
-        allocation = Allocation(self.last_allocation, request, node, self.now, gpus)
+        allocation = Allocation(self.last_allocation, request, node, self.now, gpus, borrowed)
         self.enter_allocation(allocation)
         self._meter(request, +1)
-        self.set_waiting(request, request.waiting - 1)
         self.touched.allocations[allocation.number] = allocation
-        self.announcer.announce("allocated", allocation)
-        if node.incarnation is not None:
-            grant = Grant(
-                incarnation=node.incarnation,
-                allocation=self.announcer.id_of(allocation),
-                tenant=app.tenant,
-                app=app.name,
-                amounts=amounts,
-                gpus=list(gpus),
-            )
-            self.announcer.out.command(node.name, grant)
+        self.announcer.granted(allocation)
 
     def enter_allocation(self, allocation: Allocation) -> None:
         number, request, node = allocation.number, allocation.request, allocation.node
         self.allocations[number] = request.allocations[number] = allocation
         node.allocations[number] = allocation
-        node.busy_gpus.update(allocation.gpus)
         self._occupy(allocation, +1)
+        self.count_live(request, +1)
         if request.duration is not None:
             self.expiries.add((allocation.started + request.duration, number))
+
+    def promote(self, allocation: Allocation) -> None:
+        self._occupy(allocation, -1)
+        allocation.borrowed = False
+        self._occupy(allocation, +1)
+        allocation.request.app.changed()
+        self.touched.allocations[allocation.number] = allocation
+        self.announcer.announce("promoted", allocation)
 
     def set_ending(self, allocation: Allocation, ending: Ending | None) -> None:
         """Says nothing and journals nothing, so that preemption can try a plan out."""
         if sign := (ending is not None) - (allocation.ending is not None):
-            amounts = allocation.request.shape.amounts
-            add(allocation.node.leaving, amounts, sign)
-            for member in allocation.request.app.lineage():
-                add(member.leaving, amounts, sign)
+            self.count_live(allocation.request, -sign)
+            if not allocation.borrowed:
+                add(allocation.node.leaving, allocation.footprint, sign)
+                for member in allocation.request.app.lineage():
+                    add(member.leaving, allocation.request.shape.amounts, sign)
         allocation.ending = ending
         if ending and ending.deadline is not None:
             self.warned[allocation.number] = allocation
         else:
             self.warned.pop(allocation.number, None)
+        if is_stopping(allocation):
+            self.stopping[allocation.number] = None
+        else:
+            self.stopping.pop(allocation.number, None)
 
     def warn(self, allocation: Allocation, reason: str, deadline: float) -> None:
         self.set_ending(allocation, Ending(reason, deadline))
@@ -231,15 +337,12 @@ class Books:
 
     def stop(self, allocation: Allocation, reason: str) -> None:
         """End it now or, on a node with an agent, once the agent confirms the stop."""
-        node = allocation.node
-        if node.incarnation is None:
+        if not allocation.node.agent:
             self.finish(allocation, reason)
         elif not is_stopping(allocation):
             self.set_ending(allocation, Ending(reason, None))
             self.touched.allocations[allocation.number] = allocation
-            name = self.announcer.id_of(allocation)
-            revoke = Revoke(incarnation=node.incarnation, allocation=name, reason=reason)
-            self.announcer.out.command(node.name, revoke)
+            self.announcer.revoke(allocation, reason)
 
     def finish(self, allocation: Allocation, reason: str) -> None:
         """Free its room. One that was already stopping keeps the reason that it had."""
@@ -248,8 +351,8 @@ class Books:
             reason = allocation.ending.reason if is_stopping(allocation) else reason
             self.set_ending(allocation, None)
         del self.allocations[number], request.allocations[number], node.allocations[number]
-        node.busy_gpus.difference_update(allocation.gpus)
         self._occupy(allocation, -1)
+        self.count_live(request, -1)
         self._meter(request, -1)
         if request.duration is not None:
             self.expiries.discard((allocation.started + request.duration, number))
@@ -259,40 +362,34 @@ class Books:
         self._close_if_done(request)
 
     def _occupy(self, allocation: Allocation, sign: int) -> None:
-        amounts = allocation.request.shape.amounts
-        add(allocation.node.room, amounts, -sign)
-        self.nodes.update(allocation.node)
-        allocation.request.app.charge(amounts, sign)
+        request, node = allocation.request, allocation.node
+        if allocation.borrowed:
+            self.borrowed += sign
+            add(node.borrowed, allocation.footprint, sign)
+        else:
+            add(node.room, allocation.footprint, -sign)
+            request.app.charge(request.shape.amounts, sign)
+            if self.reservations.all:
+                self.reservations.account(allocation, sign)
+        self.moved(request, node, sign)
+
+    def moved(self, request: Request, node: Node, sign: int) -> None:
+        """Call after one of the request's allocations or holds has come to a node, or left."""
+        self.nodes.update(node)
+        if request.badge:
+            self.tags.count(node, request.badge, sign)
+        if sign < 0 or request.badge:
+            self.nodes.wake()
+
+    def count_live(self, request: Request, more: int) -> None:
+        if request.gang:
+            request.gang.live += more
+            self._stale_gangs[request.gang] = None
 
     def _meter(self, request: Request, sign: int) -> None:
         meter = request.meter
         meter.change(request.shape.amounts, sign, self.now)
         self.touched.meters[meter] = self.meters.unreported[meter] = None
-
-    # Holds
-
-    def hold(self, request: Request, node: Node) -> None:
-        self.enter_hold(Hold(self._next(), request, node))
-
-    def enter_hold(self, hold: Hold) -> None:
-        self.holds[hold.number] = self.touched.holds[hold.number] = hold
-        hold.request.holds.append(hold)
-        self._reserve(hold, +1)
-
-    def drop_hold(self, hold: Hold) -> None:
-        del self.holds[hold.number]
-        self.touched.holds[hold.number] = None
-        hold.request.holds.remove(hold)
-        self._reserve(hold, -1)
-
-    def _reserve(self, hold: Hold, sign: int) -> None:
-        amounts = hold.request.shape.amounts
-        add(hold.node.held, amounts, sign)
-        add(hold.node.room, amounts, -sign)
-        self.nodes.update(hold.node)
-        for member in hold.request.app.lineage():
-            add(member.held, amounts, sign)
-        hold.request.app.changed()
 
 
 def is_stopping(allocation: Allocation) -> bool:

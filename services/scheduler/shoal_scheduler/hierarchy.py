@@ -19,6 +19,8 @@ class Hierarchy:
         self.kept = kept
         """The limits of each declared queue, which go on binding it once it is removed."""
         self.changed_keys: dict[str, None] = {}
+        self.version = 0
+        """Rises when the queues, their settings or the capacity change."""
         self._tree = QueueTree(config)
         self._shapes = shapes
         self._capacity = capacity
@@ -44,6 +46,7 @@ class Hierarchy:
 
     def resize(self) -> None:
         """Call after the capacity has changed: percentages and dominant resources follow it."""
+        self.version += 1
         self._shapes.rescale(self._capacity)
         for queue in self._by_key.values():
             queue.configure(queue.spec, self._capacity)
@@ -54,6 +57,7 @@ class Hierarchy:
         """The queue of this full name, which is made if need be."""
         if queue := self._by_key.get(key := name.casefold()):
             return queue
+        self.version += 1
         spec = self._spec(name)
         parent = self.queue(spec.name.rpartition(".")[0])
         queue = self._by_key[key] = parent.queues[key] = Queue(spec, parent, self._shapes)
@@ -63,6 +67,7 @@ class Hierarchy:
     def prune(self, queue: Queue) -> None:
         """Remove it, and so on upwards, if it is empty and not declared."""
         while queue.parent and not (queue.spec.declared or queue.apps or queue.queues):
+            self.version += 1
             key = queue.name.casefold()
             self._by_key.pop(key, None)
             queue.parent.queues.pop(key, None)

@@ -3,21 +3,24 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Literal
 
 from sortedcontainers import SortedList
 
 from shoal.config.model import Preemption
 from shoal.control import Drain
 from shoal.quantities import Amounts, to_amounts
-from shoal.topics import Topic
+from shoal.topics import Layout, Topic
 from shoal.wire.history import NodeChanged
 from shoal.wire.nodes import AboutNode, Dismiss, Heartbeat, Leave, Probe
-from shoal.wire.routing import AgentShapes, NodeShape
+from shoal.wire.routing import AgentNode, AgentShapes, NodeShape
 from shoal_scheduler.books import Books, is_being_preempted, is_stopping
+from shoal_scheduler.devices import DEVICES, with_devices
+from shoal_scheduler.granting import evict_borrowers
 from shoal_scheduler.nodes import Node
 from shoal_scheduler.schedulable import Ending
 from shoal_scheduler.shapes import nonzero
-from shoal_scheduler.victims import cover
+from shoal_scheduler.victims import cover, mark
 
 MARGIN = 0.05
 """The part of a lease, and at least a second, that is allowed for clocks running apart."""
@@ -27,11 +30,12 @@ SILENCE, DRAIN = "silence", "drain"
 
 
 class Membership:
-    def __init__(self, books: Books, partition: int) -> None:
+    def __init__(self, books: Books, partition: int, layout: Layout) -> None:
         self.changed = False
         """Whether any node has changed since this was last cleared."""
         self._books = books
         self._partition = partition
+        self._layout = layout
         self._drains: Mapping[str, Drain] = {}
         self._heard: dict[str, float] = {}
         """Not journalled: a new owner counts silence from its takeover."""
@@ -76,6 +80,7 @@ class Membership:
             if node and node.drain != drains.get(name):
                 with self._changing(node):
                     node.drain = drains.get(name)
+                self._books.holds.drop_on(node)
                 self._plan_drain(node)
 
     def _plan_drain(self, node: Node) -> None:
@@ -181,22 +186,23 @@ class Membership:
     def _make_fit(self, node: Node) -> None:
         """Warn the fewest and youngest without which a node that has shrunk is not overfull."""
         books = self._books
-        self._drop_holds(node)
-        deadline, devices = books.now + self._grace(), node.capacity.get("gpu", 0) // 1000
+        books.holds.drop_on(node)
+        deadline, devices = books.now + self._grace(), with_devices(node.capacity)
         youngest_first = list(reversed(node.allocations.values()))
         for allocation in youngest_first:
-            if allocation.gpus and allocation.gpus[-1] >= devices:
+            if allocation.gpus and DEVICES[max(allocation.gpus)] not in devices:
                 books.stop(allocation, "node_shrunk")
             elif is_being_preempted(allocation):
                 # A preemption can be called off, so the node cannot count on it.
                 books.reprieve(allocation)
         lacking = {name: -node.future_room(name) for name in node.room}
-        remaining = reversed(node.allocations.values())
-        for allocation in cover(books, lacking, remaining, lambda _: True) or ():
+        remaining = (a for a in reversed(node.allocations.values()) if not a.borrowed)
+        for allocation in cover(books, lacking, remaining, lambda a: mark(books, [a])) or ():
             books.warn(allocation, "node_shrunk", deadline)
+        evict_borrowers(books, node, "node_shrunk")
 
     def _lose(self, node: Node) -> None:
-        self._drop_holds(node)
+        self._books.holds.drop_on(node)
         for allocation in list(node.allocations.values()):
             self._books.finish(allocation, "node_lost")
         if node.lost_at is None:
@@ -206,22 +212,22 @@ class Membership:
     def _forget(self, node: Node) -> None:
         self._set_alarm(node, DRAIN, None)
         self._heard.pop(node.name, None)
+        self._books.reservations.clear()
         self._books.nodes.remove(node)
+        self._tell_routers(node, "gone")
         self._books.touched.nodes[node.name] = None
         self.changed = True
-
-    def _drop_holds(self, node: Node) -> None:
-        if any(node.held.values()):
-            for hold in [hold for hold in self._books.holds.values() if hold.node is node]:
-                self._books.drop_hold(hold)
 
     def _grace(self) -> float:
         return (self._books.config.preemption or Preemption()).grace
 
     @contextmanager
     def _changing(self, node: Node) -> Iterator[None]:
+        self._books.reservations.clear()
         self._books.nodes.count(node, -1)
+        self._books.tags.relocate(node, -1)
         yield
+        self._books.tags.relocate(node, +1)
         self._books.nodes.count(node, +1)
         self._record(node)
 
@@ -240,3 +246,18 @@ class Membership:
             amounts=node.capacity if node.lost_at is None else {},
         )
         announcer.out.send(Topic.HISTORY, 0, change)
+        self._tell_routers(node, "open" if node.open else "closed")
+
+    def _tell_routers(self, node: Node, state: Literal["open", "closed", "gone"]) -> None:
+        if node.agent:
+            announcer = self._books.announcer
+            message = AgentNode(
+                sub_cluster=announcer.sub_cluster,
+                node=node.name,
+                rack=node.rack,
+                labels=node.labels,
+                amounts=node.capacity,
+                state=state,
+            )
+            for partition in range(self._layout.app_partitions):
+                announcer.out.send(Topic.ROUTER_INBOX, partition, message)

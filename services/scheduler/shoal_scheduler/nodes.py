@@ -1,17 +1,22 @@
-"""Nodes, and the index that finds one with room for a shape."""
+"""Nodes, and the indexes that find one with room for a shape."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
-from itertools import islice
 from typing import TYPE_CHECKING
 
+from shoal.constraints.meaning import could_hold
+from shoal.constraints.model import NODE, RACK
 from shoal.control import Drain
 from shoal.quantities import Amounts
-from shoal_scheduler.shapes import Shapes, add
+from shoal_scheduler.devices import usable, with_devices
+from shoal_scheduler.mask_tree import MaskTree
+from shoal_scheduler.rules import Badge
+from shoal_scheduler.shapes import Shape, Shapes, Size, add, lower, size_of
 
 if TYPE_CHECKING:
+    from shoal_scheduler.reservations import Reservation
     from shoal_scheduler.schedulable import Allocation
 
 
@@ -31,12 +36,20 @@ class Node:
 
     drain: Drain | None = None
     room: Amounts = field(default_factory=dict)
-    """Capacity less usage and holds. Negative while allocations have yet to make way."""
+    """Capacity less guaranteed usage and holds. Negative while some have yet to make way."""
     held: Amounts = field(default_factory=dict)
     leaving: Amounts = field(default_factory=dict)
-    """The usage of allocations that are warned or stopping."""
+    """The guaranteed usage that is warned or stopping."""
+    borrowed: Amounts = field(default_factory=dict)
+    """Opportunistic usage."""
+    reservation: "Reservation | None" = None
     allocations: "dict[int, Allocation]" = field(default_factory=dict)
-    busy_gpus: set[int] = field(default_factory=set)
+    badges: Counter[Badge] = field(default_factory=Counter)
+    """Of its allocations and holds."""
+    excluded: int = 0
+    """The shapes that its labels rule out."""
+    barred: int = 0
+    """The shapes that tags were found to rule out, until those tags change."""
 
     @property
     def agent(self) -> bool:
@@ -46,101 +59,153 @@ class Node:
     def open(self) -> bool:
         return self.lost_at is None and self.drain is None
 
+    def label(self, name: str) -> str | None:
+        return self.name if name == NODE else self.rack if name == RACK else self.labels.get(name)
+
+    def suits(self, shape: Shape) -> bool:
+        """Going by all but its room and its tags."""
+        return self.open and not self.excluded & shape.bit and (self.agent or not shape.needs_agent)
+
     def future_room(self, name: str) -> int:
         return self.room.get(name, 0) + self.leaving.get(name, 0)
 
-    def idle_gpus(self, wanted: int) -> tuple[int, ...]:
-        devices = range(self.capacity["gpu"] // 1000)
-        return tuple(islice((gpu for gpu in devices if gpu not in self.busy_gpus), wanted))
+    def lasting_room(self) -> Amounts:
+        """What work without an end may take."""
+        return lower(self.room, self.reservation.spare[self]) if self.reservation else self.room
+
+    def idle_room(self) -> Amounts:
+        """What nothing runs in, though it may be held or reserved."""
+        held, borrowed = self.held, self.borrowed
+        return {n: a + held.get(n, 0) - borrowed.get(n, 0) for n, a in self.room.items()}
 
 
 class NodeIndex:
-    """A binary tree whose leaves are the nodes' masks, and whose branches OR their children."""
-
     def __init__(self, shapes: Shapes) -> None:
         self.by_name: dict[str, Node] = {}
+        self.by_slot: dict[int, Node] = {}
         self.capacity: Amounts = {}
         """Of the open nodes."""
-        self._sizes: Counter[tuple[tuple[tuple[str, int], ...], bool]] = Counter()
+        self.version = 0
+        """Rises when a node or a shape comes, goes or changes, which also lifts every bar."""
+        self.asleep = self.asleep_in_idle = 0
+        """The shapes that were tried in vain, in `free` and in `idle`, since room last appeared."""
+        self.changed: set[int] = set()
+        """The slots whose room has changed since the policy of node choice last cleared this."""
+        self.free = MaskTree(self.by_slot, lambda node: self._mask(node, node.lasting_room()))
+        self.gaps = MaskTree(
+            self.by_slot, lambda node: self._mask(node, node.room) if node.reservation else 0
+        )
+        """The room of reserved nodes, for work that ends in time."""
+        self.idle = MaskTree(self.by_slot, lambda node: self._mask(node, node.idle_room()))
+        self.calm = MaskTree(
+            self.by_slot,
+            lambda node: self._mask(node, lower(node.lasting_room(), node.idle_room())),
+        )
+        """The part of `free` from which no opportunistic work would have to go."""
+        self._trees = (self.free, self.gaps, self.idle, self.calm)
+        self._watchers = (self.changed, *(tree.stale for tree in self._trees))
         self._shapes = shapes
-        self._slots: dict[int, Node] = {}
         self._spare_slots: list[int] = []
-        self._width = 1
-        self._tree = [0, 0]
-        self._version = -1
+        self._shapes_version = -1
+        self._possible: int | None = None
 
     def __iter__(self) -> Iterator[Node]:
         return iter(self.by_name.values())
 
     def insert(self, node: Node) -> None:
         """Add a node. Restored nodes bring their slots, and come in that order."""
-        end = len(self._slots) + len(self._spare_slots)
+        end = len(self.by_slot) + len(self._spare_slots)
         if node.slot < 0:
             node.slot = heappop(self._spare_slots) if self._spare_slots else end
         for slot in range(end, node.slot):
             heappush(self._spare_slots, slot)
-        self.by_name[node.name] = self._slots[node.slot] = node
-        while node.slot >= self._width:
-            self._width *= 2
-            self._version = -1
+        self.by_name[node.name] = self.by_slot[node.slot] = node
         self.count(node, +1)
 
     def remove(self, node: Node) -> None:
         self.count(node, -1)
-        del self.by_name[node.name], self._slots[node.slot]
+        del self.by_name[node.name], self.by_slot[node.slot]
         heappush(self._spare_slots, node.slot)
-        self._version = -1
+        self.changed.discard(node.slot)
 
     def count(self, node: Node, sign: int) -> None:
-        """Take a node's capacity out of the totals before it changes, and put it back after."""
-        add(node.room, node.capacity, sign)
+        """Take a node out of the totals before it changes, and put it back after."""
+        add(node.room, with_devices(node.capacity), sign)
         if node.open:
             add(self.capacity, node.capacity, sign)
-            size = (tuple(sorted(node.capacity.items())), node.agent)
-            self._sizes[size] += sign
-            if not self._sizes[size]:
-                del self._sizes[size]
-        self.update(node)
+        if sign > 0:
+            node.excluded = _excluded(node, self._shapes)
+        self._shapes_version = -1
 
     def update(self, node: Node) -> None:
         """Call after a node's room has changed."""
-        if self._version != self._shapes.version:
-            return
-        tree, at, mask = self._tree, self._width + node.slot, self._mask(node)
-        while at and tree[at] != mask:
-            tree[at] = mask
-            mask |= tree[at ^ 1]
-            at >>= 1
+        slot = node.slot
+        for stale in self._watchers:
+            stale.add(slot)
+
+    def wake(self) -> None:
+        self.asleep = self.asleep_in_idle = 0
 
     def fitting(self) -> int:
-        """The shapes for which some node has room now."""
-        if self._version != self._shapes.version:
-            self._rebuild()
-        return self._tree[1]
+        """The shapes that may start now as guaranteed, however long they run."""
+        self.refresh()
+        return self.free.shapes() & ~(self.asleep | self._shapes.dormant)
+
+    def refresh(self) -> None:
+        """Call before reading a tree or a node's masks, if a node or a shape may be new."""
+        if self._shapes_version == self._shapes.version:
+            return
+        self._shapes_version, self._possible = self._shapes.version, None
+        self.version += 1
+        self.wake()
+        fresh, self._shapes.fresh = self._shapes.fresh, []
+        others = ~sum(shape.bit for shape in fresh)
+        fussy = [shape for shape in fresh if shape.constraint or shape.rules.within]
+        for node in self:
+            node.excluded = node.excluded & others | (_excluded(node, fussy) if fussy else 0)
+            node.barred = 0
+        for tree in self._trees:
+            tree.reset()
 
     def possible(self) -> int:
-        """The shapes that some open node could hold if it were empty."""
-        mask = 0
-        for size, agent in self._sizes:
-            mask |= self._shapes.fitting(dict(size), agent)
-        return mask
+        """The shapes that the open nodes could hold if they were empty."""
+        self.refresh()
+        if self._possible is None:
+            sorts = Counter((size_of(n.capacity), n.agent, n.excluded) for n in self if n.open)
+            masks = {
+                sort: self._shapes.fitting(usable(with_devices(dict(sort[0]))), sort[1]) & ~sort[2]
+                for sort in sorts
+            }
+            self._possible = 0
+            for mask in masks.values():
+                self._possible |= mask
+            for shape in self._shapes:
+                if shape.rules.together and shape.bit & self._possible:
+                    hosts = [(sort[0], n) for sort, n in sorts.items() if masks[sort] & shape.bit]
+                    if _slots(hosts, shape.amounts) < shape.rules.together[0][1]:
+                        self._possible ^= shape.bit
+            self._possible &= self._shapes.within(self.capacity)
+        return self._possible
 
-    def first_fit(self, bit: int) -> Node:
-        """The first node with room for a shape that `fitting` has just included."""
-        tree, at, width = self._tree, 1, self._width
-        while at < width:
-            at *= 2
-            if not tree[at] & bit:
-                at += 1
-        return self._slots[at - width]
+    def _mask(self, node: Node, room: Amounts) -> int:
+        if node.lost_at is not None or node.drain:
+            return 0
+        mask = self._shapes.fitting(usable(room), node.incarnation is not None)
+        return mask & ~(node.excluded | node.barred)
 
-    def _mask(self, node: Node) -> int:
-        return self._shapes.fitting(node.room, node.agent) if node.open else 0
 
-    def _rebuild(self) -> None:
-        tree = self._tree = [0] * (2 * self._width)
-        for slot, node in self._slots.items():
-            tree[self._width + slot] = self._mask(node)
-        for at in range(self._width - 1, 0, -1):
-            tree[at] = tree[2 * at] | tree[2 * at + 1]
-        self._version = self._shapes.version
+def _excluded(node: Node, shapes: Iterable[Shape]) -> int:
+    mask = 0
+    for shape in shapes:
+        constraint, within = shape.constraint, shape.rules.within
+        if (within and node.label(within) is None) or (
+            constraint and not could_hold(constraint, node.label)
+        ):
+            mask |= shape.bit
+    return mask
+
+
+def _slots(hosts: list[tuple[Size, int]], amounts: Amounts) -> int:
+    return sum(
+        n * min(a // amounts[name] for name, a in size if name in amounts) for size, n in hosts
+    )

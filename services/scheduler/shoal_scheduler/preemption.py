@@ -10,13 +10,17 @@ from heapq import heappop, heappush
 
 from shoal.config.model import Preemption
 from shoal.quantities import Amounts
+from shoal_scheduler.arranging import still_allowed
 from shoal_scheduler.books import Books, is_being_preempted
+from shoal_scheduler.clearing import Search
+from shoal_scheduler.granting import grant
+from shoal_scheduler.nodes import Node
 from shoal_scheduler.queues import Queue, Rank
 from shoal_scheduler.ranking import guaranteed
 from shoal_scheduler.schedulable import Allocation, App, Hold, Request, Schedulable, turn
-from shoal_scheduler.shapes import Shape
+from shoal_scheduler.shapes import Shape, add
 from shoal_scheduler.shares import Shares, active_shares, fair_shares
-from shoal_scheduler.victims import Search, is_in_the_way, keeps_its_share
+from shoal_scheduler.victims import is_in_the_way, keeps_its_share, units, unmark
 
 # A review divides all shares, so the next one waits the longer the more this one looked at.
 REST_PER_SHARE = 1e-3
@@ -55,7 +59,7 @@ class Preemptor:
     def settle(self) -> None:
         """Stop those whose time is up, serve the holds that are clear, and spare the needless."""
         books = self._books
-        if not (books.holds or books.warned):
+        if not (books.holds.unsure or books.warned):
             return
         self._drop_hopeless_holds()
         self._serve_holds()
@@ -77,47 +81,68 @@ class Preemptor:
         return [self._books.warned[number] for number in sorted(self._books.warned)]
 
     def _spare_the_needless(self) -> None:
-        for allocation in self._warned():
-            drained = allocation.ending and allocation.ending.reason == "drained"
-            if not drained and not is_in_the_way(allocation):
-                self._books.reprieve(allocation)
+        for unit in units(self._warned()):
+            drained = unit[0].ending and unit[0].ending.reason == "drained"
+            if not drained and (unit[0].borrowed or not is_in_the_way(unit)):
+                self._reprieve(unit)
+
+    def _reprieve(self, unit: list[Allocation]) -> None:
+        for allocation in unit:
+            self._books.reprieve(allocation)
 
     def _spare_those_within_their_share(self) -> None:
         """Shares and usage may have moved during the grace period."""
-        settings = self._books.config.preemption
+        books, settings = self._books, self._books.config.preemption
         between_apps = bool(settings and settings.between_apps)
-        fair_shares(self._books, of_apps=between_apps)
-        for allocation in self._warned():
-            if is_being_preempted(allocation):
-                app, shape = allocation.request.app, allocation.request.shape
-                may_go = keeps_its_share(app.queue, shape) or (
-                    between_apps and any(app.queue.held.values()) and keeps_its_share(app, shape)
-                )
-                if not (settings and app.preemptable and may_go):
-                    self._books.reprieve(allocation)
+        fair_shares(books, of_apps=between_apps)
+        for unit in units(filter(is_being_preempted, self._warned())):
+            app, shape = unit[0].request.app, unit[0].request.shape
+            # A gang is judged by one member, as it was when it was chosen.
+            others = {allocation: allocation.ending for allocation in unit[1:]}
+            unmark(books, others)
+            may_go = keeps_its_share(app.queue, shape) or (
+                between_apps and any(app.queue.held.values()) and keeps_its_share(app, shape)
+            )
+            for allocation, ending in others.items():
+                books.set_ending(allocation, ending)
+            if not (settings and app.preemptable and may_go):
+                self._reprieve(unit)
         self._drop_hopeless_holds()
         self._spare_the_needless()
 
     def _drop_hopeless_holds(self) -> None:
-        for hold in reversed(list(self._books.holds.values())):
-            names = hold.request.shape.amounts
+        books = self._books
+        for hold in reversed(list(books.holds.unsure.values())):
             if (
                 not hold.node.open
-                or any(hold.node.future_room(name) < 0 for name in names)
+                or any(hold.node.future_room(name) < 0 for name in hold.place.footprint)
                 or any(queue.future_headroom(name) < 0 for queue, name in _limits(hold))
             ):
-                self._books.drop_hold(hold)
+                books.holds.remove(hold)
+        books.reshape()
 
     def _serve_holds(self) -> None:
+        books = self._books
+        starts: dict[object, list[Hold]] = {}
+        for hold in books.holds.unsure.values():
+            gang = hold.request.gang
+            together = gang and gang.batch and gang.batch[0][0].shape.rules.together
+            starts.setdefault(gang if together else hold, []).append(hold)
         # A node serves its holds in order, so that small ones cannot keep a large one waiting.
-        blocked = set()
-        for hold in list(self._books.holds.values()):
-            node, amounts = hold.node, hold.request.shape.amounts
-            if node in blocked or any(node.room[n] + node.held[n] < a for n, a in amounts.items()):
-                blocked.add(node)
-            elif all(q.usage.get(n, 0) + amounts[n] <= q.max_share[n] for q, n in _limits(hold)):
-                self._books.drop_hold(hold)
-                self._books.allocate(hold.request, node)
+        blocked: set[Node] = set()
+        for holds in starts.values():
+            if any(hold.number not in books.holds.unsure for hold in holds):
+                continue
+            nodes = {hold.node for hold in holds}
+            if nodes & blocked or not _are_clear(holds):
+                blocked |= nodes
+            elif _are_under_limits(holds):
+                for hold in holds:
+                    books.holds.remove(hold)
+                places = [hold.place for hold in holds]
+                if still_allowed(books, places):
+                    grant(books, places, held=True)
+                books.reshape()
 
     # Reviews
 
@@ -142,7 +167,7 @@ class Preemptor:
 
     def _watch(self, settings: Preemption) -> dict[Schedulable, list[str]]:
         """Note who is short of what, and return the claims whose time-out has run."""
-        now, possible = self._books.now, self._books.nodes.possible()
+        now, possible = self._books.now, self._books.nodes.possible() & ~self._books.shapes.dormant
         before, self._short_since = self._short_since, {}
         overdue: dict[Schedulable, list[str]] = {}
         for member, shapes in self._claimants(settings):
@@ -171,9 +196,9 @@ class Preemptor:
             goal = {n: min(member.min_share[n], member.fair_share.get(n, 0)) for n in names}
         else:
             share = self._part_to_restore(member)
-            goal = {name: share.get(name, 0) for name in shape.amounts}
+            goal = {name: share.get(name, 0) for name in shape.total}
         usage = member.future_usage()
-        return bool(goal) and all(usage.get(n, 0) + shape.amounts[n] <= goal[n] for n in goal)
+        return bool(goal) and all(usage.get(n, 0) + shape.total[n] <= goal[n] for n in goal)
 
     def _part_to_restore(self, member: Schedulable) -> Amounts:
         threshold = _leaf(member).spec.threshold
@@ -189,6 +214,7 @@ class Preemptor:
 
     def _reclaim(self, overdue: dict[Schedulable, list[str]], settings: Preemption) -> None:
         books, candidates = self._books, self._candidates(settings)
+        books.nodes.refresh()
         work = len(candidates)
         order = sorted(
             overdue,
@@ -230,7 +256,7 @@ class Preemptor:
             for app in queue.apps:
                 if above or _is_above_share(app):
                     for request in app.requests.values():
-                        candidates += request.allocations.values()
+                        candidates += (a for a in request.allocations.values() if not a.borrowed)
         mature = [a for a in candidates if a.started + settings.min_run_time <= now]
         if young := [a.started for a in candidates if a.started + settings.min_run_time > now]:
             self._review_by(max(min(young) + settings.min_run_time, self._rested))
@@ -268,7 +294,7 @@ def _turns(member: Schedulable, given_up: set[Shape]) -> Iterator[Request]:
 
     def enqueue(app: App) -> None:
         line = lines[app]
-        while line and (line[-1].shape in given_up or len(line[-1].holds) == line[-1].waiting):
+        while line and (line[-1].shape in given_up or not _lacks_a_hold(line[-1])):
             line.pop()
         if line:
             heappush(heap, (leaf.rank(app, line[-1], app.future_usage()), app))
@@ -282,7 +308,33 @@ def _turns(member: Schedulable, given_up: set[Shape]) -> Iterator[Request]:
         enqueue(app)
 
 
+def _lacks_a_hold(request: Request) -> bool:
+    rules = request.shape.rules
+    if rules.together or rules.within:
+        return not (rules.dormant or request.holds)
+    return not rules.dormant and len(request.holds) < request.waiting
+
+
 def _limits(hold: Hold) -> list[tuple[Queue, str]]:
     amounts = hold.request.shape.amounts
     queues = hold.request.app.queue.ancestry()
     return [(queue, name) for queue in queues for name in queue.max_share if name in amounts]
+
+
+def _are_clear(holds: list[Hold]) -> bool:
+    needs: dict[Node, Amounts] = {}
+    for hold in holds:
+        add(needs.setdefault(hold.node, {}), hold.place.footprint)
+    return all(
+        node.room[name] + node.held[name] >= amount
+        for node, need in needs.items()
+        for name, amount in need.items()
+    )
+
+
+def _are_under_limits(holds: list[Hold]) -> bool:
+    total: Amounts = {}
+    for hold in holds:
+        add(total, hold.request.shape.amounts)
+    limits = {limit for hold in holds for limit in _limits(hold)}
+    return all(q.usage.get(name, 0) + total[name] <= q.max_share[name] for q, name in limits)

@@ -1,6 +1,7 @@
 """A queue, and the order in which it serves its children."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from sortedcontainers import SortedList
 
@@ -9,7 +10,10 @@ from shoal.config.tree import QueueSpec
 from shoal.quantities import Amounts
 from shoal_scheduler.ranking import Standing, Tier, standing
 from shoal_scheduler.schedulable import App, Request, Schedulable
-from shoal_scheduler.shapes import Kind, Shape, Shapes, add, bits, nonzero
+from shoal_scheduler.shapes import Kind, Shape, Shapes, add, bits, lower, nonzero
+
+if TYPE_CHECKING:
+    from shoal_scheduler.reservations import Reservation
 
 MAX_ORDERS = 16
 
@@ -52,6 +56,10 @@ class Queue(Schedulable):
         """For its own admitted apps."""
         self.running_apps = 0
         """Admitted, in the whole subtree."""
+        self.reservations: list[Reservation] = []
+        """Those that keep room under its maximum."""
+        self.only: int | None = None
+        """During a pass of backfill, the shapes that it offers in place of `allowed`."""
         self._shapes = shapes
         self._wanting: dict[Schedulable, None] = {}
         self._wanters: dict[int, int] = {}
@@ -112,7 +120,18 @@ class Queue(Schedulable):
         return self.headroom()[name] + self.leaving.get(name, 0)
 
     def allowed(self) -> int:
-        return self._shapes.within(self.headroom()) if self.max_share else self.asked
+        if self.only is not None:
+            return self.only
+        if not self.max_share:
+            return self.asked
+        headroom = self.headroom()
+        for reservation in self.reservations:
+            headroom = lower(headroom, reservation.spare[self])
+        return self._shapes.within(headroom)
+
+    def within_max(self) -> int:
+        """The shapes that it could take if it held nothing."""
+        return self._shapes.within(self.max_share)
 
     def count_waiting(self, shape: Shape, more: int) -> None:
         if count := self.waiting.get(shape, 0) + more:

@@ -6,8 +6,11 @@ A later release may add fields, and must read rows that lack them.
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
+from pydantic import TypeAdapter
+
 from shoal.core import Tables, row_key
 from shoal.errors import NewerFormatError
+from shoal.wire.routing import Terms
 from shoal_scheduler.books import Books, Touched
 from shoal_scheduler.metering import Meter
 from shoal_scheduler.nodes import Node
@@ -17,6 +20,8 @@ from shoal_scheduler.shapes import add
 ROWS_VERSION = 1
 
 T = TypeVar("T")
+
+_TERMS = TypeAdapter(Terms)
 
 
 def _node(node: Node) -> dict[str, Any]:
@@ -36,7 +41,7 @@ def _app(app: App) -> dict[str, Any]:
 
 
 def _request(request: Request) -> dict[str, Any]:
-    return {
+    row = {
         "app": request.app.number,
         "id": request.id,
         "amounts": request.shape.amounts,
@@ -46,19 +51,29 @@ def _request(request: Request) -> dict[str, Any]:
         "duration": request.duration,
         "waiting": request.waiting,
     }
+    return row | {"part": request.part, "since": request.since} if request.terms else row
+
+
+def _terms(request: Request) -> Any:
+    """Apart from the request's row, which changes often: a list of nodes may be long."""
+    assert request.terms
+    return _TERMS.dump_python(request.terms, mode="json", exclude_defaults=True)
 
 
 def _allocation(allocation: Allocation) -> list[Any]:
     """A list, as there are many: what few of them have comes last, in an object."""
     row: list[Any] = [allocation.request.number, allocation.node.name, allocation.started]
-    if allocation.gpus or allocation.ending:
+    if allocation.gpus or allocation.ending or allocation.borrowed:
         ending = allocation.ending
         row.append({"gpus": list(allocation.gpus), "ending": list(ending) if ending else None})
+        if allocation.borrowed:
+            row[-1]["borrowed"] = True
     return row
 
 
 def _hold(hold: Hold) -> dict[str, Any]:
-    return {"request": hold.request.number, "node": hold.node.name}
+    rare = {"gpus": list(hold.gpus), "sure": hold.sure} if hold.gpus or hold.sure else {}
+    return {"request": hold.request.number, "node": hold.node.name} | rare
 
 
 def _meters(meters: Iterable[Meter]) -> dict[str, Any]:
@@ -90,6 +105,7 @@ def _tables(books: Books, touched: Touched, queues: Iterable[str]) -> Tables:
         "nodes": _table(touched.nodes, _node),
         "apps": _table(touched.apps, _app),
         "requests": _table(touched.requests, _request),
+        "terms": _table(touched.terms, _terms),
         "allocations": _table(touched.allocations, _allocation),
         "holds": _table(touched.holds, _hold),
         "meters": _meters(touched.meters),
@@ -107,12 +123,14 @@ def take_changes(books: Books) -> Tables:
 
 def dump(books: Books) -> Tables:
     apps = [app for namesakes in books.apps.values() for app in namesakes]
+    requests = {request.number: request for app in apps for request in app.requests.values()}
     everything = Touched(
         nodes=dict(books.nodes.by_name),
         apps={app.number: app for app in apps},
-        requests={request.number: request for app in apps for request in app.requests.values()},
+        requests=dict(requests),
+        terms={number: request for number, request in requests.items() if request.terms},
         allocations=dict(books.allocations),
-        holds=dict(books.holds),
+        holds={**books.holds.unsure, **books.holds.promises},
         meters={meter: None for meter in books.meters.all.values() if meter.time is not None},
     )
     return _tables(books, everything, books.hierarchy.kept) | {
@@ -157,7 +175,8 @@ def restore(books: Books, state: Tables) -> None:
     for number, row in numbered("requests"):
         app = apps[row["app"]]
         shape = books.shapes.get(row["amounts"], row["needs_agent"])
-        request = requests[number] = app.requests[row["id"]] = Request(
+        terms = state.get("terms", {}).get(str(number))
+        request = requests[number] = Request(
             number=number,
             id=row["id"],
             app=app,
@@ -166,18 +185,25 @@ def restore(books: Books, state: Tables) -> None:
             priority=row["priority"],
             duration=row["duration"],
             meter=books.meters.get(app.tenant, app.queue.name, row["user"]),
+            terms=None if terms is None else _TERMS.validate_python(terms),
+            part=row.get("part", 0),
+            since=row.get("since", 0),
         )
-        app.set_waiting(request, row["waiting"])
+        books.enter_request(request)
+        if row["waiting"]:
+            books.set_waiting(request, row["waiting"], request.since)
     nodes = books.nodes.by_name
     for number, (request_number, node, started, *rest) in numbered("allocations"):
         request, rare = requests[request_number], rest[0] if rest else {}
-        allocation = Allocation(number, request, nodes[node], started, tuple(rare.get("gpus", ())))
+        gpus, borrowed = tuple(rare.get("gpus", ())), rare.get("borrowed", False)
+        allocation = Allocation(number, request, nodes[node], started, gpus, borrowed)
         books.enter_allocation(allocation)
         add(request.meter.holding, request.shape.amounts)
         if rare.get("ending"):
             books.set_ending(allocation, Ending(*rare["ending"]))
     for number, row in numbered("holds"):
-        books.enter_hold(Hold(number, requests[row["request"]], nodes[row["node"]]))
+        gpus, sure = tuple(row.get("gpus", ())), row.get("sure", False)
+        books.holds.enter(Hold(number, requests[row["request"]], nodes[row["node"]], gpus, sure))
     for app in apps.values():
         app.changed()
     # A configuration that changed meanwhile may have let more apps in.

@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from shoal.quantities import Amounts
+from shoal.wire.routing import Terms
+from shoal_scheduler.devices import footprint
 from shoal_scheduler.nodes import Node
+from shoal_scheduler.rules import Badge
 from shoal_scheduler.shapes import Shape, add, nonzero
 
 if TYPE_CHECKING:
@@ -123,8 +126,9 @@ class App(Schedulable):
         self.admitted = False
         """Whether the limits on running apps have let it in."""
         self.requests: dict[str, Request] = {}
+        """By their keys."""
         self.lines: dict[Shape, list[Request]] = {}
-        """The waiting requests of each shape, in their turn."""
+        """The waiting guaranteed requests of each shape, in their turn."""
 
     @property
     def demand(self) -> Amounts:
@@ -179,10 +183,69 @@ class Request:
     priority: int
     duration: float | None
     meter: "Meter"
+    terms: Terms | None = None
+    badge: Badge | None = None
+    gang: "Gang | None" = None
+    part: int = 0
+    """Each further size in a gang is a request of its own, with the same id, counted from 1."""
+    since: float = 0
+    """When it last began to wait."""
     waiting: int = 0
     allocations: "dict[int, Allocation]" = field(default_factory=dict)
     holds: "list[Hold]" = field(default_factory=list)
     """Never more than `waiting`."""
+    promised: int = 0
+    """How many no longer wait, and start once opportunistic work has left."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.id}\t{self.part}" if self.part else self.id
+
+    @property
+    def opportunistic(self) -> bool:
+        return self.terms is not None and self.terms.opportunistic
+
+    @property
+    def family(self) -> "list[Request]":
+        """All with its id, the request's own size first."""
+        return self.gang.members if self.gang else [self]
+
+    @property
+    def batch(self) -> "Batch":
+        return self.gang.batch if self.gang else [(self, 1)]
+
+
+Batch = list[tuple[Request, int]]
+"""What must start at once, the largest size first."""
+
+
+@dataclass(slots=True, eq=False)
+class Gang:
+    least: int | None
+    """None for all."""
+    members: list[Request] = field(default_factory=list)
+    live: int = 0
+    """How many are promised, or run and are not leaving."""
+    batch: Batch = field(default_factory=list)
+    """Empty while too few wait to reach `least`."""
+
+    def staying(self) -> "list[Allocation]":
+        return [a for member in self.members for a in member.allocations.values() if not a.ending]
+
+    @property
+    def broken(self) -> bool:
+        """Whether those that stay are too few, given that some are made to leave."""
+        return self.least is None or self.live < self.least
+
+
+class Place(NamedTuple):
+    request: Request
+    node: Node
+    gpus: tuple[int, ...]
+
+    @property
+    def footprint(self) -> Amounts:
+        return footprint(self.request.shape.amounts, self.gpus)
 
 
 def turn(request: Request) -> tuple[int, int]:
@@ -203,7 +266,18 @@ class Allocation:
     node: Node
     started: float
     gpus: tuple[int, ...]
+    borrowed: bool = False
+    """Whether it is opportunistic."""
     ending: Ending | None = None
+
+    @property
+    def footprint(self) -> Amounts:
+        return footprint(self.request.shape.amounts, self.gpus)
+
+    @property
+    def end(self) -> float | None:
+        """When its duration is over."""
+        return None if self.request.duration is None else self.started + self.request.duration
 
 
 @dataclass(slots=True, eq=False)
@@ -213,3 +287,10 @@ class Hold:
     number: int
     request: Request
     node: Node
+    gpus: tuple[int, ...] = ()
+    sure: bool = False
+    """A promise: it counts as usage already, and only opportunistic work is in its way."""
+
+    @property
+    def place(self) -> Place:
+        return Place(self.request, self.node, self.gpus)

@@ -1,5 +1,7 @@
 """One sub-cluster: what each message does to its books, and what then follows from them."""
 
+from typing import Any
+
 from shoal.control import Control
 from shoal.core import Outbox, Tables
 from shoal.quantities import Amounts, describe, describe_amount
@@ -7,17 +9,16 @@ from shoal.topics import Layout, Topic
 from shoal.wire import routing
 from shoal.wire.nodes import Heartbeat, Leave, Probe, Stopped
 from shoal_scheduler import rows
+from shoal_scheduler.allocator import Allocator
 from shoal_scheduler.announcer import Announcer
 from shoal_scheduler.books import Books
+from shoal_scheduler.lending import promote
 from shoal_scheduler.membership import Membership
 from shoal_scheduler.preemption import Preemptor
 from shoal_scheduler.queues import Queue
 from shoal_scheduler.schedulable import Allocation, App, Request
 from shoal_scheduler.shapes import add
 from shoal_scheduler.why import explain
-
-ALLOCATIONS_PER_STEP = 10_000
-"""Keeps a transaction small, and a step well inside the group's session time-out."""
 
 
 class SubCluster:
@@ -36,7 +37,8 @@ class SubCluster:
         self.books = Books(control.config, self._announcer)
         self.set_time(now)
         rows.restore(self.books, state)
-        self._membership = Membership(self.books, partition)
+        self._membership = Membership(self.books, partition, layout)
+        self._allocator = Allocator(self.books)
         self._preemptor = Preemptor(self.books)
         self._control: Control | None = None
         self._controlled = False
@@ -54,6 +56,7 @@ class SubCluster:
         if before is None or before.config is not control.config:
             self.books.configure(control.config)
             self._membership.follow_config()
+            self.books.choose_policy()
         self._membership.follow_drains(control.drains)
 
     def from_router(self, message: routing.ToScheduler) -> None:
@@ -64,15 +67,18 @@ class SubCluster:
                 books.seen[self._layout.partition_of_app(message.app)] = message.number
                 books.add(message)
             case routing.EndAllocations():
-                self._release(message)
+                for allocation in self._own_allocations(message):
+                    books.stop(allocation, "released")
+            case routing.PromoteAllocations():
+                self._promote(message)
             case routing.TakeBack():
                 request = books.request(message.tenant, message.app, message.request_id)
                 self._give_back(message, request, message.count)
             case routing.EndRequest():
                 if request := books.request(message.tenant, message.app, message.request_id):
-                    running = list(request.allocations.values())
-                    if request.waiting:
-                        self._give_back(message, request, request.waiting)
+                    running = [a for r in request.family for a in r.allocations.values()]
+                    if unserved := sum(r.waiting + r.promised for r in request.family):
+                        self._give_back(message, request, unserved)
                     for allocation in running:
                         books.stop(allocation, message.reason)
             case routing.ListAllocations():
@@ -103,11 +109,13 @@ class SubCluster:
             self._membership.changed = False
             self._resize()
         self._preemptor.settle()
-        holds = len(books.holds)
-        done = self._allocate()
+        books.reshape()
+        done = self._allocator.allocate(changed=bool(books.touched) or self._controlled)
+        holds = list(books.holds.unsure)
         if done:
             self._preemptor.review(changed=bool(books.touched) or self._controlled)
             self._controlled = False
+            books.reshape()
         for question in self._questions:
             apps = books.apps.get((question.tenant, question.app), [])
             self._answer("waiting", question, explain(books, self._preemptor, apps))
@@ -116,7 +124,9 @@ class SubCluster:
         for usage in books.meters.report(self.name, books.now):
             self._announcer.out.send(Topic.USAGE, 0, usage)
         deadlines = (
-            None if done and holds == len(books.holds) else books.now,
+            None if done and holds == list(books.holds.unsure) else books.now,
+            self._allocator.deadline(),
+            books.shaper.deadline(),
             books.expiries[0][0] if books.expiries else None,
             self._membership.deadline(),
             self._preemptor.deadline(),
@@ -124,21 +134,10 @@ class SubCluster:
         )
         return min((max(t, books.now) for t in deadlines if t is not None), default=None)
 
-    def _allocate(self) -> bool:
-        """Serve whoever's turn it is until nothing fits. False if there is more to do."""
-        books, root, nodes = self.books, self.books.root, self.books.nodes
-        for _ in range(ALLOCATIONS_PER_STEP):
-            fitting = root.wanted and root.wanted & nodes.fitting()
-            if not fitting:
-                return True
-            request = root.assign(fitting)
-            if request.holds:
-                books.drop_hold(request.holds[-1])
-            books.allocate(request, nodes.first_fit(request.shape.bit))
-        return False
-
     def _resize(self) -> None:
+        self.books.reservations.clear()
         self.books.hierarchy.resize()
+        self.books.choose_policy()
         if (shapes := self._membership.agent_shapes()) != self._agent_shapes:
             self._agent_shapes = shapes
             for partition in range(self._layout.app_partitions):
@@ -151,23 +150,38 @@ class SubCluster:
         allocation = self.books.allocations.get(int(number))
         return allocation if allocation and self._announcer.id_of(allocation) == name else None
 
-    def _release(self, message: routing.EndAllocations) -> None:
+    def _own_allocations(
+        self, message: routing.EndAllocations | routing.PromoteAllocations
+    ) -> list[Allocation]:
+        """Those named that are live, or none if it names another app's."""
         owner = (message.tenant, message.app)
         named = [a for name in dict.fromkeys(message.allocations) if (a := self._allocation(name))]
         foreign = [a for a in named if (a.request.app.tenant, a.request.app.name) != owner]
         if foreign:
             cause = f"allocations: {self._announcer.id_of(foreign[0])} belongs to another app"
-            return self._answer("rejected", message, {"reason": "forbidden", "message": cause})
+            self._answer("rejected", message, {"reason": "forbidden", "message": cause})
+        return [] if foreign else named
+
+    def _promote(self, message: routing.PromoteAllocations) -> None:
+        named = self._own_allocations(message)
+        for allocation in [allocation for allocation in named if not allocation.borrowed]:
+            self._announcer.announce("promoted", allocation)
         for allocation in named:
-            self.books.stop(allocation, "released")
-        return None
+            if refusal := promote(self.books, allocation):
+                cause = f"{self._announcer.id_of(allocation)} cannot be promoted: {refusal[1]}"
+                fields = {"reason": refusal[0], "message": cause}
+                self._answer("rejected", message, fields)
 
     def _give_back(
         self, message: routing.TakeBack | routing.EndRequest, request: Request | None, most: int
     ) -> None:
-        count = min(most, request.waiting) if request else 0
-        if request and count:
-            self.books.set_waiting(request, request.waiting - count)
+        count, family = 0, request.family if request else []
+        if request and most > sum(member.waiting for member in family):
+            self.books.holds.drop_all(request)
+        for member in family:
+            if taken := min(most - count, member.waiting):
+                self.books.set_waiting(member, member.waiting - taken)
+                count += taken
         self._announcer.tell_router(
             routing.Returned(
                 tenant=message.tenant,
@@ -199,7 +213,7 @@ class SubCluster:
             )
         )
 
-    def _answer(self, type: str, message: routing.AboutApp, fields: dict[str, object]) -> None:
+    def _answer(self, type: str, message: routing.AboutApp, fields: dict[str, Any]) -> None:
         self._announcer.event(type, message.tenant, message.app, None, fields)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from shoal.quantities import Amounts
 from shoal.wire.summaries import LOAD, NODES, QUEUES, Load, NodeSummary, QueueSummary, Room
 from shoal_scheduler.books import Books
+from shoal_scheduler.devices import without_devices
 from shoal_scheduler.nodes import Node
 from shoal_scheduler.queues import Queue
 from shoal_scheduler.shapes import add, nonzero
@@ -23,7 +24,10 @@ def summarise(books: Books, config_version: int) -> dict[str, object]:
 
 def _load(books: Books, config_version: int) -> Load:
     counts = Counter(
-        (tuple([item for item in node.room.items() if item[1] > 0]), node.agent)
+        (
+            tuple([item for item in without_devices(node.lasting_room()).items() if item[1] > 0]),
+            node.agent,
+        )
         for node in books.nodes
         if node.open
     )
@@ -95,8 +99,7 @@ def _queues(books: Books) -> list[QueueSummary]:
 
 def _node(node: Node) -> NodeSummary:
     usage = dict(node.capacity)
-    add(usage, node.room, -1)
-    add(usage, node.held, -1)
+    add(usage, without_devices(node.idle_room()), -1)
     if node.open or node.lost_at is not None:
         state = "up" if node.open else "lost"
     else:

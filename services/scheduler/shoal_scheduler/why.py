@@ -1,38 +1,80 @@
 """Why a request waits, read off the same gates, masks and ranks that decide it."""
 
-from collections import Counter
 from itertools import takewhile
+from math import inf
 from typing import Any
 
 from shoal.quantities import describe, describe_amount, describe_duration
 from shoal_scheduler.books import Books
-from shoal_scheduler.nodes import Node
+from shoal_scheduler.forecast import forecast
 from shoal_scheduler.preemption import Preemptor
 from shoal_scheduler.queues import Queue
 from shoal_scheduler.schedulable import App, Request, turn
 from shoal_scheduler.shapes import Shape
+from shoal_scheduler.why_nodes import explain_nodes, names, some
 
 MAX_WAITS = 100
-MAX_NAMED = 3
+MAX_FORECASTS = 10
 
 
 def explain(books: Books, preemptor: Preemptor, apps: list[App]) -> dict[str, Any]:
     """The fields of a `waiting` event."""
-    requests = sorted((r for app in apps for line in app.lines.values() for r in line), key=turn)
+    books.nodes.refresh()
+    mains = (r for app in apps for r in app.requests.values() if not r.part)
+    requests = sorted((r for r in mains if _unserved(r)), key=turn)
     node_reasons: dict[Shape, tuple[str, str]] = {}
     waits = []
-    for request in requests[:MAX_WAITS]:
-        cause = _app_limit(books, request.app) or _hold(books, request) or _queue_max(request)
+    for index, main in enumerate(requests[:MAX_WAITS]):
+        request = main.batch[0][0] if main.batch else main
+        cause = _app_limit(books, request.app) or _hold(books, request) or _too_few(request)
+        if cause is None and not request.opportunistic:
+            cause = _queue_max(request)
         if cause is None:
-            if request.shape not in node_reasons:
-                node_reasons[request.shape] = _nodes(books, request.shape)
-            cause = node_reasons[request.shape]
+            key = request.shape
+            if request.opportunistic or key not in node_reasons:
+                node_reasons[key] = explain_nodes(books, request)
+            cause = node_reasons.pop(key) if request.opportunistic else node_reasons[key]
         reason, message = cause
-        if reason in ("no_room", "queue_max", "in_line"):
+        wait: dict[str, Any] = {"request_id": request.id, "count": _unserved(main)}
+        if reason in ("no_room", "queue_max", "in_line") and not request.opportunistic:
             message += _ahead(books, request) + _relief(books, preemptor, request)
-        wait = {"request_id": request.id, "count": request.waiting}
+            if index < MAX_FORECASTS:
+                wait["expected_start"], outlook = _outlook(books, request)
+                message += outlook
         waits.append(wait | {"reason": reason, "message": message})
     return {"requests": waits, "omitted": len(requests) - len(waits)}
+
+
+def _unserved(request: Request) -> int:
+    return sum(member.waiting + member.promised for member in request.family)
+
+
+def _too_few(request: Request) -> tuple[str, str] | None:
+    gang = request.gang
+    if gang is None or gang.batch:
+        return None
+    return "gang_min", (
+        f"Its gang needs {gang.least} at once, but {gang.live} run and {_unserved(request)} wait. "
+        "Raise the request's count."
+    )
+
+
+def _outlook(books: Books, request: Request) -> tuple[float | None, str]:
+    kept = books.reservations.all.get(request)
+    plan = kept or forecast(books, request)
+    text = ""
+    if kept and kept.places:
+        text = f" Room is reserved for it on {names([place.node.name for place in kept.places])}."
+    if plan is None or plan.start <= books.now:
+        return None, text
+    if plan.start == inf:
+        return None, text and text + " What is in its way has no duration, so no start is known."
+    when = describe_duration(plan.start - books.now)
+    return plan.start, text + (
+        f" It is expected to start in {when}."
+        if kept
+        else f" It is expected to start in {when}, unless that room goes to others first."
+    )
 
 
 def _app_limit(books: Books, app: App) -> tuple[str, str] | None:
@@ -42,29 +84,46 @@ def _app_limit(books: Books, app: App) -> tuple[str, str] | None:
     running, limit = books.admission.count(gate)
     who = f"Queue {gate.name}" if isinstance(gate, Queue) else f"User {gate[1]}"
     return "app_limit", (
-        f"{who} runs {_some(running, 'app')}, and its limit is {limit}. "
+        f"{who} runs {some(running, 'app')}, and its limit is {limit}. "
         f"This one is number {books.admission.place_in_line(app) + 1} in line."
     )
 
 
 def _hold(books: Books, request: Request) -> tuple[str, str] | None:
-    if not request.holds:
+    holds = [hold for member in request.family for hold in member.holds]
+    if not holds and any(member.promised for member in request.family):
+        if request.waiting and request.batch:
+            return None
+        return (
+            "preempting",
+            "It has its room, and starts once opportunistic work there has stopped.",
+        )
+    if not holds:
         return None
-    nodes = _names(list(dict.fromkeys(hold.node.name for hold in request.holds)))
+    nodes = names([hold.node.name for hold in holds])
     deadlines = [a.ending.deadline or 0 for a in books.warned.values() if a.ending]
     left = max(deadlines, default=0) - books.now
     when = f"within {describe_duration(left)}" if left > 0 else "now"
     return "preempting", (
-        f"Room for {len(request.holds)} of them is held on {nodes}. "
+        f"Room for {len(holds)} of them is held on {nodes}. "
         f"What is in the way is being stopped {when}."
     )
 
 
 def _queue_max(request: Request) -> tuple[str, str] | None:
-    amounts = request.shape.amounts
+    amounts = request.shape.total
     for queue in request.app.queue.ancestry():
         if not queue.allowed() & request.shape.bit:
-            name = next(n for n, room in queue.headroom().items() if amounts.get(n, room) > room)
+            lacking = (n for n, room in queue.headroom().items() if amounts.get(n, room) > room)
+            if (name := next(lacking, None)) is None:
+                if not (
+                    others := [r.request for r in queue.reservations if r.request is not request]
+                ):
+                    continue
+                return "queue_max", (
+                    f"What queue {queue.name} has left under its maximum is reserved for "
+                    f"{names([f'request {other.id} of {other.app.name}' for other in others])}."
+                )
             most, held = queue.max_share[name], queue.held.get(name, 0)
             also = f", with {describe_amount(name, held)} more held for it" if held else ""
             return "queue_max", (
@@ -73,32 +132,6 @@ def _queue_max(request: Request) -> tuple[str, str] | None:
                 f"and this needs {describe_amount(name, amounts[name])} more."
             )
     return None
-
-
-def _nodes(books: Books, shape: Shape) -> tuple[str, str]:
-    size, total = describe(shape.amounts), len(books.nodes.by_name)
-    if not total:
-        return "no_nodes", "The sub-cluster has no nodes."
-    if books.nodes.fitting() & shape.bit:
-        return "in_line", f"There is room for {size}, which is being handed out."
-    failures = Counter(_failure(node, shape) for node in books.nodes)
-    counts = ", ".join(f"{count} {failure}" for failure, count in failures.most_common())
-    if books.nodes.possible() & shape.bit:
-        return "no_room", f"No node has {size} free. Of {_some(total, 'node')}: {counts}."
-    return "no_nodes", f"No open node could hold {size}. Of {_some(total, 'node')}: {counts}."
-
-
-def _failure(node: Node, shape: Shape) -> str:
-    if not node.open:
-        return "draining" if node.lost_at is None else "lost"
-    if shape.needs_agent and not node.agent:
-        return "without an agent"
-    wanted = shape.amounts.items()
-    if small := [name for name, n in wanted if node.capacity.get(name, 0) < n]:
-        return f"with too little {' and '.join(small)} even when empty"
-    if full := [name for name, n in wanted if node.room[name] + node.held.get(name, 0) < n]:
-        return f"short of free {' and '.join(full)}"
-    return "holding room for another request"
 
 
 def _ahead(books: Books, request: Request) -> str:
@@ -116,7 +149,7 @@ def _ahead(books: Books, request: Request) -> str:
             ]
     line = request.app.lines[request.shape]
     ahead += [f"request {other.id}" for other in line[: line.index(request)]]
-    return f" Ahead of it: {_names(ahead)}." if ahead else ""
+    return f" Ahead of it: {names(ahead)}." if ahead else ""
 
 
 def _relief(books: Books, preemptor: Preemptor, request: Request) -> str:
@@ -129,12 +162,3 @@ def _relief(books: Books, preemptor: Preemptor, request: Request) -> str:
             f" It is short of its share, and may preempt in {describe_duration(due - books.now)}."
         )
     return " It is short of its share, but nothing that may be preempted would make room."
-
-
-def _some(count: int, noun: str) -> str:
-    return f"{count} {noun}" + ("" if count == 1 else "s")
-
-
-def _names(names: list[str]) -> str:
-    more = len(names) - MAX_NAMED
-    return ", ".join(names[:MAX_NAMED]) + (f" and {more} more" if more > 0 else "")

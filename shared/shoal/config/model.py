@@ -126,8 +126,8 @@ class Preemption(QueuePreemption):
 class Backfill(Input):
     """How room is kept for a request that does not fit yet, and who may use it meanwhile."""
 
-    reservations: Annotated[Integer, Field(ge=0, le=1000)] = 16
-    """How many requests may have nodes reserved at once. With 0, nothing is ever reserved."""
+    reservations: Annotated[Integer, Field(ge=0, le=16)] = 1
+    """How many requests of each leaf may have room reserved at once. With 0, none ever has."""
     order: Keyword[Literal["smallest", "shortest", "arrival"]] = "smallest"
     """Among equals that could run ahead of a reservation, which goes first."""
 

@@ -1,0 +1,137 @@
+"""Finds places for all that must start at once, in room that is real or foreseen."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from shoal.quantities import Amounts
+from shoal_scheduler.books import Books
+from shoal_scheduler.devices import GPU, has_room
+from shoal_scheduler.nodes import Node
+from shoal_scheduler.schedulable import Batch, Place, Request
+from shoal_scheduler.shapes import Shape, add, lower
+
+
+class Ground(NamedTuple):
+    nodes: Callable[[Shape], Iterable[Node]]
+    """Those that suit the shape and may have room, the best first."""
+    room: Callable[[Node], Amounts]
+
+
+def arrange(books: Books, request: Request, ground: Ground) -> list[Place] | None:
+    """Under the most preferred constraint that can be met. Changes nothing but bars."""
+    batch = request.batch
+    for level in range(len(request.shape.preferred) + 1):
+        shapes = [_at_level(member.shape, level) for member, _ in batch]
+        if not request.shape.rules.together:
+            places = _single(books, request, shapes[0], ground)
+        else:
+            places = _several(books, batch, shapes, ground)
+        if places:
+            return places
+    return None
+
+
+def place_on(books: Books, request: Request, node: Node, room: Amounts) -> Place:
+    shape = request.shape
+    if GPU not in shape.amounts:
+        return Place(request, node, ())
+    if books.borrowed and has_room(calm := lower(room, node.idle_room()), shape.amounts):
+        room = calm
+    return Place(request, node, books.choice.devices(shape, node, room))
+
+
+def still_allowed(books: Books, places: list[Place]) -> bool:
+    """Whether places that were chosen earlier, in this order, suit the tags as they are now."""
+    books.nodes.refresh()
+    badge, counted = places[0].request.badge, []
+    for request, node, _ in places:
+        if not (node.suits(request.shape) and books.tags.allows(request.shape, node)):
+            break
+        counted.append(node)
+        if badge:
+            books.tags.count(node, badge, +1)
+    if badge:
+        for node in counted:
+            books.tags.count(node, badge, -1)
+    return len(counted) == len(places)
+
+
+def binding_scope(shape: Shape) -> str | None:
+    """The label by which the first member decides where the others can go."""
+    if shape.rules.within or not (badge := shape.rules.badge):
+        return shape.rules.within
+    return next(
+        (leaf.scope for leaf in badge.leaves if leaf.min and badge.counts(leaf, badge)), None
+    )
+
+
+def _at_level(shape: Shape, level: int) -> Shape:
+    return shape.preferred[level] if level < len(shape.preferred) else shape
+
+
+def _single(books: Books, request: Request, shape: Shape, ground: Ground) -> list[Place] | None:
+    for node in ground.nodes(shape):
+        books.work += 1
+        room = ground.room(node)
+        if has_room(room, shape.amounts) and books.tags.allows_or_bars(shape, node):
+            return [place_on(books, request, node, room)]
+    return None
+
+
+def _several(books: Books, batch: Batch, shapes: list[Shape], ground: Ground) -> list[Place] | None:
+    scope = binding_scope(shapes[0])
+    if not shapes[0].rules.within:
+        places = _fill(books, batch, shapes, [ground.nodes(shape) for shape in shapes], ground)
+        if places or scope is None:
+            return places
+    assert scope
+    domains: dict[str | None, list[list[Node]]] = {}
+    for index, shape in enumerate(shapes):
+        for node in ground.nodes(shape):
+            books.work += 1
+            domains.setdefault(node.label(scope), [[] for _ in shapes])[index].append(node)
+    for nodes in domains.values():
+        if places := _fill(books, batch, shapes, nodes, ground):
+            return places
+    return None
+
+
+def _fill(
+    books: Books,
+    batch: Batch,
+    shapes: list[Shape],
+    candidates: Iterable[Iterable[Node]],
+    ground: Ground,
+) -> list[Place] | None:
+    """Greedily, the largest size first."""
+    places: list[Place] = []
+    rooms: dict[Node, Amounts] = {}
+    badge, missing = shapes[0].rules.badge, 0
+    for (request, missing), shape, nodes in zip(batch, shapes, candidates, strict=True):
+        # Another round may find more where the policy spreads, or members attract each other.
+        while missing:
+            before, again = missing, []
+            for node in nodes:
+                books.work += 1
+                room = rooms.get(node) or rooms.setdefault(node, dict(ground.room(node)))
+                while missing and has_room(room, shape.amounts):
+                    if allowed := books.tags.allows(shape, node):
+                        places.append(place_on(books, request, node, room))
+                        add(room, places[-1].footprint, -1)
+                        missing -= 1
+                        if badge:
+                            books.tags.count(node, badge, +1)
+                    if books.choice.spreads or not allowed:
+                        again.append(node)
+                        break
+                if not missing:
+                    break
+            if missing == before:
+                break
+            nodes = again
+        if missing:
+            break
+    if badge:
+        for place in places:
+            books.tags.count(place.node, badge, -1)
+    return None if missing else places

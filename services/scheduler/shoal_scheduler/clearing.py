@@ -1,0 +1,212 @@
+"""Where preemption clears room for a request, and whom it evicts there."""
+
+from heapq import heapify, heappop, heappush
+
+from shoal.quantities import Amounts, fits
+from shoal_scheduler.arranging import binding_scope
+from shoal_scheduler.books import Books
+from shoal_scheduler.devices import DEVICES, GPU, WHOLE, devices_for, free_parts
+from shoal_scheduler.nodes import Node
+from shoal_scheduler.schedulable import Allocation, Place, Request, Schedulable
+from shoal_scheduler.shapes import add
+from shoal_scheduler.victims import (
+    cover,
+    is_in_the_way,
+    keeps_its_minimum,
+    keeps_its_share,
+    mark,
+    units,
+    unmark,
+)
+
+Cost = tuple[int, int]
+"""How many are evicted, then minus the number of the oldest of them."""
+
+
+class Search:
+    """Finds room for one starved queue or app, for one shape, as many times as it is asked."""
+
+    def __init__(
+        self, books: Books, claimant: Schedulable, request: Request, candidates: list[Allocation]
+    ) -> None:
+        self.work = len(candidates)
+        """How many candidates it has looked at."""
+        self._books = books
+        self._request = request
+        self._claimant = claimant
+        self._above = {member.parent: member for member in claimant.lineage()}
+        self._candidates = candidates
+        self._by_node: dict[Node, dict[Allocation, None]] = {}
+        for allocation in candidates:
+            self._by_node.setdefault(allocation.node, {})[allocation] = None
+        self._nodes = list(books.nodes)
+        # Nodes by the least that each could cost. A cost is worked out only when it comes first.
+        self._heap: list[tuple[Cost, int, Node]] = []
+
+    def make_room(self, request: Request) -> list[Allocation] | None:
+        """Hold room for one start of the request, and return who must leave for it."""
+        if not request.shape.rules.together:
+            return self._make_one(request)
+        books, scope = self._books, binding_scope(request.shape)
+        domains: dict[str | None, list[Node]] = {}
+        for node in books.nodes:
+            domains.setdefault(node.label(scope) if scope else None, []).append(node)
+        costs = []
+        for nodes in domains.values():
+            if (victims := self._make_all(request, nodes)) is not None:
+                if len(domains) == 1 or not victims:
+                    return victims
+                costs.append((_cost(victims), nodes))
+                books.holds.give_up(request)
+                unmark(books, victims)
+        return self._make_all(request, min(costs, key=lambda c: c[0])[1]) if costs else None
+
+    def _make_all(self, request: Request, nodes: list[Node]) -> list[Allocation] | None:
+        self._nodes = nodes
+        victims: list[Allocation] = []
+        for member, count in request.batch:
+            self._heap = []
+            for _ in range(count):
+                if (more := self._make_one(member)) is None:
+                    self._books.holds.give_up(request)
+                    unmark(self._books, victims)
+                    return None
+                victims += more
+        return self._without_the_needless(victims)
+
+    def _make_one(self, request: Request) -> list[Allocation] | None:
+        self._request = request
+        under_limits = self._clear_limits()
+        if under_limits is None:
+            return None
+        if under_limits or not self._heap:
+            self._list_nodes()
+        while self._heap:
+            hope, slot, node = heappop(self._heap)
+            place = self._place_on(node)
+            victims = self._clear(place) if place else None
+            if place is None or victims is None:
+                continue
+            cost = _cost(victims)
+            if cost > hope and self._heap and cost > self._heap[0][0]:
+                unmark(self._books, victims)
+                heappush(self._heap, (cost, slot, node))
+                continue
+            heappush(self._heap, ((0, 0), slot, node))
+            self._books.holds.make(place)
+            if any(victim.node is not node for victim in victims):
+                self._heap = []
+            return self._without_the_needless([*under_limits, *victims])
+        unmark(self._books, under_limits)
+        return None
+
+    def _list_nodes(self) -> None:
+        shape = self._request.shape
+        self._heap = []
+        self.work += len(self._nodes)
+        for node in self._nodes:
+            if not node.suits(shape):
+                continue
+            if all(node.future_room(name) >= n for name, n in shape.amounts.items()):
+                self._heap.append(((0, 0), node.slot, node))
+            elif node in self._by_node and fits(shape.amounts, node.capacity):
+                self._heap.append(((1, -next(iter(self._by_node[node])).number), node.slot, node))
+        heapify(self._heap)
+
+    def _place_on(self, node: Node) -> Place | None:
+        """With the GPUs that lack the least, among those that could be cleared."""
+        request, amount = self._request, self._request.shape.amounts.get(GPU, 0)
+        if not self._books.tags.allows(request.shape, node):
+            return None
+        if not amount:
+            return Place(request, node, ())
+        freeable: Amounts = {}
+        youngest: dict[int, int] = {}
+        for allocation in self._by_node.get(node, ()):
+            if allocation.gpus and not allocation.ending and (taken := self._take(allocation)):
+                unmark(self._books, taken)
+                add(freeable, allocation.footprint)
+                youngest = dict.fromkeys(allocation.gpus, allocation.number) | youngest
+        each, choices = min(amount, WHOLE), []
+        for index, name in enumerate(DEVICES[: len(free_parts(node.room))]):
+            if (lack := each - node.future_room(name)) <= freeable.get(name, 0):
+                choices.append((max(lack, 0), -youngest.get(index, 0), index))
+        gpus = sorted(index for *_, index in sorted(choices)[: devices_for(amount)])
+        return Place(request, node, tuple(gpus)) if len(gpus) == devices_for(amount) else None
+
+    def _clear(self, place: Place) -> list[Allocation] | None:
+        lacking = {name: n - place.node.future_room(name) for name, n in place.footprint.items()}
+        candidates = self._by_node.get(place.node, {})
+        self.work += len(candidates)
+        return cover(self._books, lacking, candidates, self._take)
+
+    def _clear_limits(self) -> list[Allocation] | None:
+        amounts = self._request.shape.amounts
+        chosen: list[Allocation] = []
+        for queue in self._request.app.queue.ancestry():
+            lacking = {
+                name: amounts[name] - queue.future_headroom(name)
+                for name in queue.max_share
+                if name in amounts
+            }
+            if all(amount <= 0 for amount in lacking.values()):
+                continue
+            self.work += len(self._candidates)
+            inside = set(queue.subtree())
+            below = (a for a in self._candidates if a.request.app.queue in inside)
+            victims = cover(self._books, lacking, below, self._take)
+            if victims is None:
+                unmark(self._books, chosen)
+                return None
+            chosen += victims
+        return chosen
+
+    def _without_the_needless(self, victims: list[Allocation]) -> list[Allocation]:
+        for unit in units(sorted(victims, key=lambda victim: victim.number)):
+            if not is_in_the_way(unit):
+                unmark(self._books, unit)
+        return [victim for victim in victims if victim.ending]
+
+    def _take(self, victim: Allocation) -> list[Allocation]:
+        """A gang that would fall below its minimum goes whole, if its queue is above its share
+        by one member. Otherwise a gang that took an idle cluster could keep it for ever."""
+        taken, gang = mark(self._books, [victim]), victim.request.gang
+        allowed = self._may_go(victim)
+        if allowed and gang and gang.broken:
+            rest = gang.staying()
+            self.work += len(rest)
+            taken += mark(self._books, rest)
+            allowed = all(a in self._by_node.get(a.node, ()) for a in rest) and (
+                not rest or self._keeps_minimums(victim)
+            )
+        if not allowed:
+            unmark(self._books, taken)
+        return taken if allowed else []
+
+    def _keeps_minimums(self, victim: Allocation) -> bool:
+        ours = set(self._claimant.lineage())
+        theirs = (m for m in victim.request.app.queue.ancestry() if m not in ours)
+        return all(keeps_its_minimum(member, victim.request.shape) for member in theirs)
+
+    def _may_go(self, victim: Allocation) -> bool:
+        """Judged with the victim already counted as leaving."""
+        app, shape = victim.request.app, victim.request.shape
+        mine = self._request
+        if app.queue is self._claimant:
+            return False
+        member: Schedulable = app if app.queue is mine.app.queue else app.queue
+        # A large allocation is not rounded away for the sake of a small one.
+        rounded = fits(shape.amounts, mine.shape.amounts)
+        while (meeting := member.parent) and keeps_its_share(member, shape, rounded=rounded):
+            if rival := self._above.get(meeting):
+                # Where their lines meet, allocation itself must prefer the claimant's side.
+                # Otherwise the victim's side would win the room back, and lose it again.
+                ours = meeting.rank(rival, mine, rival.future_usage())
+                theirs = meeting.rank(member, victim.request, member.future_usage())
+                return rival is not member and ours[:4] < theirs[:4]
+            member = meeting
+        return False
+
+
+def _cost(victims: list[Allocation]) -> Cost:
+    return len(victims), -min((victim.number for victim in victims), default=0)

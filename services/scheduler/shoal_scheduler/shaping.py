@@ -1,0 +1,93 @@
+"""The shape that a request has now: it changes as fallbacks open, and as a gang starts."""
+
+from collections.abc import Iterator, Mapping
+
+from sortedcontainers import SortedDict
+
+from shoal.constraints.meaning import stages
+from shoal.constraints.model import AllOf, Constraint, Label
+from shoal_scheduler.rules import loosenings
+from shoal_scheduler.schedulable import Batch, Gang, Request
+from shoal_scheduler.shapes import Rules, Shape, Shapes, size_of
+
+
+def next_batch(gang: Gang, scale: Mapping[str, float]) -> Batch:
+    """As many as bring the gang to its minimum, or one if it has that. Other sizes go first."""
+    waiting = sum(member.waiting for member in gang.members)
+    needed = waiting if gang.least is None else max(gang.least - gang.live, 1)
+    if needed > waiting:
+        return []
+    batch = []
+    for member in reversed(gang.members):
+        if count := min(member.waiting, needed):
+            batch.append((member, count))
+            needed -= count
+
+    def bulk(entry: tuple[Request, int]) -> float:
+        return max(n * scale.get(name, 0) for name, n in entry[0].shape.amounts.items())
+
+    return sorted(batch, key=bulk, reverse=True)
+
+
+class Shaper:
+    def __init__(self, shapes: Shapes) -> None:
+        self._shapes = shapes
+        self._alarms: SortedDict[tuple[float, int], Request] = SortedDict()
+        self._alarm_of: dict[Request, float] = {}
+
+    def deadline(self) -> float | None:
+        return self._alarms.peekitem(0)[0][0] if self._alarms else None
+
+    def due(self, now: float) -> Iterator[Request]:
+        """Those for which another fallback has opened."""
+        while self._alarm_of and self._alarms.peekitem(0)[0][0] <= now:
+            request = self._alarms.peekitem(0)[1]
+            self.forget(request)
+            yield request
+
+    def forget(self, request: Request) -> None:
+        if (time := self._alarm_of.pop(request, None)) is not None:
+            del self._alarms[time, request.number]
+
+    def shape_for(self, request: Request, now: float) -> Shape:
+        amounts, needs_agent, terms = (
+            request.shape.amounts,
+            request.shape.needs_agent,
+            request.terms,
+        )
+        if terms is None:
+            return self._shapes.get(amounts, needs_agent)
+        constraints = loosenings(terms.constraint, self._stage(request, terms.constraint, now))
+        rules = Rules(tuple(constraints), request.badge)
+        if request.gang:
+            rules = _for_gang(request, request.gang, terms.within, rules)
+        return self._shapes.get(amounts, needs_agent, rules)
+
+    def _stage(self, request: Request, constraint: Constraint | None, now: float) -> float:
+        self.forget(request)
+        reached = 0.0
+        for stage in stages(constraint):
+            if (time := request.since + stage) > now:
+                self._alarms[time, request.number], self._alarm_of[request] = request, time
+                break
+            reached = stage
+        return reached
+
+
+def _for_gang(request: Request, gang: Gang, within: str | None, rules: Rules) -> Rules:
+    batch = gang.batch
+    if not batch or batch[0][0] is not request:
+        rules = rules._replace(dormant=True)
+    elif sum(count for _, count in batch) > 1:
+        rules = rules._replace(together=tuple((size_of(r.shape.amounts), n) for r, n in batch))
+    if within is None:
+        return rules
+    running = (a for member in gang.members for a in member.allocations.values() if not a.ending)
+    if not gang.live:
+        return rules._replace(within=within)
+    if (first := next(running, None)) is None:
+        # All are only promised, so where it may grow is not settled yet.
+        return rules._replace(dormant=True)
+    home = Label.model_construct(label=within, values=(first.node.label(within) or "",))
+    both = (AllOf.model_construct(all=(home, c)) if c else home for c in rules.constraints)
+    return rules._replace(constraints=tuple(both))
