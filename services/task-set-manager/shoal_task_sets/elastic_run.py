@@ -152,9 +152,8 @@ class ElasticRun(Run):
                 self._count_failure(attempt)
             return
         # Under torchrun's rules one death brings down the rest, and only the first is to blame.
-        doomed = self._restarts and any(
-            other.warned or other.released or other.given_back for other in self._seats.values()
-        )
+        others = (self._seats[self._allocation(at)] for at in self._roster.having(Standing.PRESENT))
+        doomed = self._restarts and any(o.warned or o.released or o.given_back for o in others)
         free = cause != "expired" and (
             seat.warned or bool(attempt.stopping) or self._is_restarting or doomed
         )
