@@ -130,7 +130,7 @@ class SetNotice(RunEvent):
 
     type: Literal["notice"]
     reason: str
-    """`dependency`, `request_timeout`, `node_avoided`, ..."""
+    """`request_timeout`, `node_avoided`, ..."""
     message: str
 
 
