@@ -161,10 +161,11 @@ def test_a_gang_starts_whole_and_together(run, gang, delay, fine):
 
 
 @pytest.mark.parametrize(("victims", "fine"), [(1, True), (2, False), (3, True)])
-def test_a_gang_is_preempted_to_its_minimum_or_whole(run, victims, fine):
+@pytest.mark.parametrize("kind", ["preempting", "released"])
+def test_a_gang_is_preempted_to_its_minimum_or_whole(run, kind, victims, fine):
     members = run.start("g", "a1", "a1", "a2", gang={"min": 2})
     run.time = 5
-    run.decide("preempting", "g", members[:victims], reason="preempted")
+    run.decide(kind, "g", members[:victims], reason="preempted")
     assert run.broken() == unless(fine, "gang")
 
 
@@ -183,7 +184,9 @@ def test_room_is_kept_only_for_a_request_that_lacks_it(run, large_waits, fine):
     if large_waits:
         run.ask("large", resources={"cpu": 4})
     run.ask("small")
-    run.decide("waiting", "small", [], None, requests=[{"request_id": "r", "reason": "reserved"}])
+    assert run.broken() == {"waiting"}
+    answer = {"request_id": "r", "message": "3 nodes are reserved for request r of large."}
+    run.decide("waiting", "small", [], None, requests=[answer])
     assert run.broken() == unless(fine, "waiting")
 
 

@@ -38,7 +38,7 @@ def openb():
 def assert_all_is_accounted_for(verdict, events):
     assert verdict.faults == []
     assert verdict.requests["allocated"] + verdict.requests["waiting"] == TASKS
-    # Rounded up, the tasks ask for 7,433 of 6,212 GPUs: the nodes are pressed to their limits.
+    # The tasks ask for 6,087 of 6,212 GPUs: the nodes are pressed to their limits.
     assert verdict.requests["waiting"] > 0
     assert {event.get("sub_cluster") for event in events} == {None, "sub1", "sub2", "sub3"}
 

@@ -34,15 +34,16 @@ def shell(tmp_path):
 def test_in_the_simulator_jobs_take_turns(shell):
     result = shell.ask("replay-trace", "pods.csv", *ON_NODES, "--simulate")
     assert (result["ok"], result["requests"]) == (True, {"allocated": 6, "rejected": 1})
-    assert result["queues"][0]["hours"]["gpu"] == pytest.approx(600 / 3600)
-    assert result["notes"] == ["part of a GPU is rounded up to a whole one (6 jobs)"]
+    assert result["queues"][0]["hours"]["gpu"] == pytest.approx(300 / 3600)
+    assert (result["seconds"], result["utilisation"]["gpu"]) == (200, pytest.approx(0.75))
 
 
-def test_an_swf_log_runs_on_the_machine_of_its_header(shell):
+def test_an_swf_log_runs_as_gangs_on_the_machine_of_its_header(shell):
     jobs = "".join(f"{n} 0 0 60 3 -1 -1 3 99 -1 1 7 1 -1 -1 -1 -1 -1\n" for n in range(4))
     (shell.folder / "log.swf").write_text("; MaxProcs: 4\n" + jobs)
     result = shell.ask("replay-trace", "log.swf", "--simulate")
-    assert (result["ok"], result["allocations"], result["seconds"]) == (True, 12, 180)
+    assert (result["ok"], result["allocations"], result["seconds"]) == (True, 12, 240)
+    assert (result["wait"]["count"], result["wait"]["mean"]) == (4, 90)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,8 @@ def test_a_running_cluster_is_fed_checked_and_left_empty(shell):
         assert "differ on the node 'b'" in other.stderr
 
         result = shell.ask("replay-trace", "pods.csv", *ON_NODES, "--at-once")
-        assert result["requests"] == {"allocated": 2, "waiting": 4, "rejected": 1}
+        assert result["requests"] == {"allocated": 4, "waiting": 2, "rejected": 1}
+        assert result["utilisation"]["gpu"] == 1
 
         # These can run only if the first replay gave its GPUs back.
         result = shell.ask("replay-trace", "pods.csv", "--speed", "500", "--events", "e.jsonl")

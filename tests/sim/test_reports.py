@@ -38,6 +38,12 @@ def test_waits_slowdowns_and_utilisation():
     assert got["fairness"] == {"queues": None, "users": pytest.approx(1.1**2 / (2 * 1.01))}
 
 
+def test_a_gang_counts_as_one_job():
+    got = figures(400, ask(0, "a", 1, 100), ask(20, "g", 4, 10, gang=True))
+    assert (got["wait"]["count"], got["wait"]["mean"]) == (2, 40)
+    assert got["bounded_slowdown"]["mean"] == 5
+
+
 def test_utilisation_is_of_the_nodes_that_there_were():
     grow = {"at": 100, "configure": {"nodes": [{"name": "n", "resources": {"cpu": 12}}]}}
     assert figures(200, ask(0, "a", 4), grow)["utilisation"]["cpu"] == pytest.approx(0.5)

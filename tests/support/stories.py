@@ -20,7 +20,8 @@ class Story:
         if "until:" not in text:
             indent = next(line for line in text.splitlines() if line.strip())
             text += "\n" + indent[: -len(indent.lstrip())] + "until: 100d"
-        self.cluster = Player(scenario_of(text), check_journals=True, **options).cluster
+        self.player = Player(scenario_of(text), check_journals=True, **options)
+        self.cluster = self.player.cluster
         self.wait(0)
 
     def wait(self, seconds):

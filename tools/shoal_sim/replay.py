@@ -49,6 +49,12 @@ def submissions(
             "resources": job.resources,
         }
         request |= {key: value for key, value in (("queue", queue), ("user", job.user)) if value}
+        if job.allocations > 1:
+            request["gang"] = True
+        if job.gpu_models:
+            request["gpu_models"] = list(job.gpu_models)
+        if speed is not None and job.estimate is not None:
+            request["duration"] = job.estimate / speed
         if speed is None:
             planned.append(Submission(0, request, None))
         else:

@@ -220,15 +220,18 @@ class Player:
         for time, action in scenario.timeline:
             self.cluster.at(time, partial(self._act, action))
 
+    def publish(self, message: dict[str, Any], run_for: float | None) -> None:
+        if run_for is not None:
+            is_request = input_topic(message) is Topic.REQUESTS
+            (self._apps if is_request else self._agents).expect(message, run_for)
+        self.cluster.publish(message)
+
     def _act(self, action: Action) -> None:
         match action:
             case Publish(message=str(text)):
                 self.cluster.append(Outgoing(Stream(Topic.REQUESTS), None, text.encode()))
             case Publish(message=dict(message), run_for=run_for):
-                if run_for is not None:
-                    is_request = input_topic(message) is Topic.REQUESTS
-                    (self._apps if is_request else self._agents).expect(message, run_for)
-                self.cluster.publish(message)
+                self.publish(message, run_for)
             case Setup():
                 self.cluster.configure(action.config)
                 self._agents.declare(action.agents)

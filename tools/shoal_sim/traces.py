@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from shoal.config.document import Place
 from shoal.config.model import MAX_NODES, Nodes
+from shoal.constraints.model import GPU_MODEL
 from shoal.errors import ShoalError
 from shoal.quantities import Quantity, to_resources
 from shoal.validation import explain
@@ -42,6 +43,9 @@ class Job(NamedTuple):
     submit: float = 0
     run_for: float | None = None
     user: str | None = None
+    estimate: float | None = None
+    """The time that the user asked for, which is also its limit."""
+    gpu_models: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)
@@ -83,7 +87,7 @@ def read_trace(path: Path, limit: int | None = None) -> Trace:
 
 
 def read_nodes(path: Path) -> list[Nodes]:
-    """Read an openb node list. A GPU's model becomes the label `model`."""
+    """Read an openb node list. A GPU's model becomes the label `gpu_model`."""
     nodes, seen = [], dict[str, int]()
     for place, row in _rows(_lines(path), "node list", _NODE_COLUMNS, ("model",)):
         cpu, memory, gpus = (_whole(row, column, place) for column in _NODE_COLUMNS[1:])
@@ -93,7 +97,7 @@ def read_nodes(path: Path) -> list[Nodes]:
         if len(seen) > MAX_NODES:
             raise place.error(f"a cluster may have {MAX_NODES} nodes at most")
         resources = to_resources({"cpu": cpu, "gpu": gpus * 1000, "memory": memory * _MIB})
-        labels = {"model": row["model"]} if row.get("model") else {}
+        labels = {GPU_MODEL: row["model"]} if row.get("model") else {}
         try:
             nodes.append(Nodes(name=name, resources=resources, labels=labels))
         except ValidationError as error:
@@ -105,16 +109,18 @@ def read_nodes(path: Path) -> list[Nodes]:
 
 def _pods(lines: Iterator[Line], trace: Trace) -> Iterator[tuple[Place, Job]]:
     for place, row in _rows(lines, "task list", _POD_COLUMNS, (*_POD_TIMES, "gpu_spec")):
+        name = _name(row, "name", place)
         cpu, memory, gpus, part = (_whole(row, column, place) for column in _POD_COLUMNS[1:])
-        resources = to_resources({"cpu": cpu, "gpu": gpus * 1000, "memory": memory * _MIB})
-        job = Job(_name(row, "name", place), resources)
+        if gpus and not (0 < part <= 1000 and (gpus == 1 or part == 1000)):
+            raise place.error(
+                f"gpu_milli must be 1 to 1000 for one GPU, and 1000 for several, not {part}"
+            )
+        resources = to_resources({"cpu": cpu, "gpu": gpus * part, "memory": memory * _MIB})
+        models = {model.strip() for model in row.get("gpu_spec", "").split("|")} - {""}
+        job = Job(name, resources, gpu_models=tuple(sorted(models)))
         if not resources:
             trace.remarks["left out, as they ask for nothing"] += 1
             continue
-        if gpus and part < 1000:
-            trace.remarks["part of a GPU is rounded up to a whole one"] += 1
-        if row.get("gpu_spec"):
-            trace.remarks["gpu_spec is ignored, so any model of GPU will do"] += 1
         trace.timed = "creation_time" in row
         yield place, _with_times(job, row, place, trace) if trace.timed else job
 
@@ -149,8 +155,8 @@ def _swf(lines: Iterator[Line], trace: Trace) -> Iterator[tuple[Place, Job]]:
                 f"an SWF job has {_SWF_FIELDS} fields with spaces between them, and this line "
                 f"has {len(words)}; a comment starts with ;"
             )
-        submit, run_for, used, asked, status = (
-            _number(words[n - 1], f"field {n}", place) for n in (2, 4, 5, 8, 11)
+        submit, run_for, used, asked, estimate, status = (
+            _number(words[n - 1], f"field {n}", place) for n in (2, 4, 5, 8, 9, 11)
         )
         _number(words[0], "field 1", place)
         width = asked if asked > 0 else used
@@ -161,10 +167,15 @@ def _swf(lines: Iterator[Line], trace: Trace) -> Iterator[tuple[Place, Job]]:
         elif submit < 0 or run_for < 0 or width <= 0:
             trace.remarks["left out, as their submit time, run time or width is unknown"] += 1
         else:
-            if width > 1:
-                trace.remarks["each processor is a one-CPU allocation that starts by itself"] += 1
             user = None if words[11].startswith("-") else f"user{words[11]}"
-            yield place, Job(words[0], one_cpu, int(width), submit, run_for, user)
+            job = Job(words[0], one_cpu, int(width), submit, run_for, user)
+            if estimate <= 0:
+                trace.time_remarks["no requested time, so backfill takes them to be endless"] += 1
+            else:
+                if run_for > estimate:
+                    trace.time_remarks["ran past their requested time, and are cut to it"] += 1
+                job = job._replace(run_for=min(run_for, estimate), estimate=estimate)
+            yield place, job
 
 
 def _machine(processors: int, nodes: int) -> Nodes | None:

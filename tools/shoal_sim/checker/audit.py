@@ -15,9 +15,6 @@ from shoal_sim.checker.terms import Message, Terms, counts_in, has_delay, read_t
 Key = tuple[str, str]
 """An app and a request id."""
 
-RESERVED = "reserved"
-"""The answer to `why` of a request that would delay one for which room is kept."""
-
 _ROUNDING = 1e-6
 
 
@@ -53,8 +50,8 @@ class _Request:
     """Those of the first message that was accepted."""
     since: float = 0
     gang: Gang | None = None
-    waits_in: dict[str, str | None] = field(default_factory=dict)
-    """The sub-clusters that have said so, each with its reason."""
+    waits_in: dict[str, bool] = field(default_factory=dict)
+    """The sub-clusters that have said so, and whether each blames a reservation."""
 
 
 def check(
@@ -129,7 +126,8 @@ class _Audit:
             if kind == "waiting" and event.get("sub_cluster"):
                 for wait in event["requests"]:
                     if waiting := self._requests.get((event["app"], wait["request_id"])):
-                        waiting.waits_in[event["sub_cluster"]] = wait.get("reason")
+                        blamed = "reserved for request" in wait.get("message", "")
+                        waiting.waits_in[event["sub_cluster"]] = blamed
             elif request is None:
                 if self._alone and kind in ("accepted", "allocated"):
                     self._fault("unrequested", f"{name} was {kind}, and never requested")
@@ -277,7 +275,7 @@ class _Audit:
     def _judge_wait(self, key: Key, places: Mapping[str, str], short: set[str]) -> None:
         request = self._requests[key]
         own = [name for name in places if name in (request.waits_in or places)]
-        idle = [name for name in own if request.waits_in.get(name) != RESERVED or name not in short]
+        idle = [name for name in own if not (request.waits_in.get(name) and name in short)]
         if idle and request.terms:
             cause = f"{key[0]}/{key[1]} waits for {describe(dict(request.terms.size))}"
             self._fault("waiting", f"{cause}, and has a place on {places[idle[0]]}")

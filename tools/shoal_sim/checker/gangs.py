@@ -45,6 +45,8 @@ class Gang:
                 self._warned.discard(name)
             elif kind == "released":
                 self._ended.append(name)
+                if event.get("reason") == "preempted" and name not in self._warned:
+                    self._changes.add("preempted")
 
     def faults(self) -> Iterator[str]:
         """Call this once all the events of an instant are read."""
