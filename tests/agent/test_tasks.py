@@ -163,6 +163,19 @@ async def test_logs_come_in_bounded_chunks_from_any_offset(node):
     assert await node.read_logs(run=2) == []
 
 
+async def test_a_running_tasks_log_can_be_followed_across_a_restart(node, tmp_path):
+    script = """echo one; echo $$ > pids; until [ -e more ]; do sleep 0.02; done
+        printf tw; echo $$ >> pids; exec sleep 300"""
+    await node.run(0, "sh", "-c", script, cwd=str(tmp_path))
+    await pids_in(tmp_path / "pids")
+    assert [await node.log_text(offset=offset) for offset in (0, 4)] == ["one\n", ""]
+    await node.stop()
+    (tmp_path / "more").touch()
+    await pids_in(tmp_path / "pids", 2)
+    node.start()
+    assert await node.log_text(offset=4) == "tw"
+
+
 async def test_only_the_old_logs_of_ended_tasks_are_cleaned_up(node, tmp_path):
     await node.run(0, "echo", "ended")
     await node.run(1, "sh", "-c", "echo running; echo $$ > pids; sleep 300", cwd=str(tmp_path))
