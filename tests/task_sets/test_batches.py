@@ -256,3 +256,10 @@ def test_what_a_task_says_is_published_once_and_can_be_answered(bench):
     ]
     bench.send("tell", index=7, message="?")
     assert bench.events[-1]["reason"] == "not_running"
+
+
+def test_a_long_message_to_very_many_tasks_is_refused(bench):
+    bench.submit(count=513)
+    bench.grant(513)
+    bench.send("tell", message="x" * 32768)
+    assert (bench.events[-1]["reason"], bench.sent("tell")) == ("invalid", [])

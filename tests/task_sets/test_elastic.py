@@ -156,7 +156,7 @@ def test_the_first_success_ends_growth_and_the_last_ends_the_set(bench):
 def test_a_resize_stops_the_highest_members_and_respects_the_minimum(bench):
     launches = start(bench)
     bench.send("resize", count=1)
-    assert bench.events[-1]["message"] == "count: must be from 2 to 1024 members"
+    assert bench.events[-1]["message"] == "count: must be from 2 to 256 members"
     bench.send("resize", count=2)
     bench.answer_call()
     assert epoch(bench) == ("running", [0, 1])

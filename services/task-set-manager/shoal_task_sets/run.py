@@ -29,6 +29,7 @@ from shoal_task_sets.state import Attempt, Retry, State
 from shoal_task_sets.store import Store
 
 APP_CANCELLED = "its app was cancelled"
+MAX_TOLD_CHARACTERS = 16 * 1024 * 1024
 
 
 class Run(Seats):
@@ -173,6 +174,8 @@ class Run(Seats):
             listeners = [listener]
         else:
             raise RefusalError("not_running", f"index {message.index} is not running")
+        if len(listeners) * len(message.message) > MAX_TOLD_CHARACTERS:
+            raise RefusalError("invalid", f"message: too long to send to {len(listeners)} tasks")
         for attempt in listeners:
             self._tell(attempt, message=message.message, reply_to=message.reply_to)
 

@@ -42,7 +42,8 @@ MAX_LAUNCH_BYTES = 128 * 1024
 MAX_ARGUMENT_CHARACTERS = 16 * 1024
 MAX_ARGUMENTS_BYTES = 64 * 1024 * 1024
 """Of all the `arguments` of a set, which `extend` brings in pieces."""
-MAX_MEMBERS = 1024
+MAX_MEMBERS = 256
+"""Each of their nodes is sent the list of them all, so an epoch costs the square of this."""
 MAX_SERVICE_TASKS = 100_000
 MAX_TEXT_CHARACTERS = 32 * 1024
 """Of a message to or from a task, and of a checkpoint."""
