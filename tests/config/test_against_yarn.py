@@ -15,11 +15,6 @@ from tests.config.reasons import DEFAULT, explain
 from tests.config.reference import HOLDING_RULES, SHARE_RULES, Model
 
 DOC = Path(__file__).parents[2] / "docs/from-yarn.md"
-STALE_RANK = pytest.mark.xfail(
-    strict=True, reason="a queue keeps the rank of a request that has since ceased to fit"
-)
-FIFO_PARENT = ("loading/structure/fifo-root", "shoal", "steady_share")
-MIXED = [pytest.param(n, marks=[STALE_RANK] * (n in (9, 23, 25))) for n in range(35)]
 
 
 @pytest.fixture(scope="module")
@@ -78,16 +73,9 @@ def test_the_model_gives_each_sides_shares(trials, side, field):
         share
         for trial in trials.values()
         if "error" not in trial.yarn | trial.shoal
-        and (trial.id, side, field) != FIFO_PARENT  # It has a test of its own.
         for share in shares_unlike_the_models(trial, side, field)
     ]
     assert not wrong[:10]
-
-
-@pytest.mark.xfail(strict=True, reason="a queue without apps counts as the oldest")
-def test_under_a_fifo_parent_the_steady_share_goes_to_the_oldest_app(trials):
-    name, side, field = FIFO_PARENT
-    assert not list(shares_unlike_the_models(trials[name], side, field))
 
 
 def assert_holdings_follow_the_rules(trial):
@@ -108,7 +96,7 @@ def test_holdings_that_are_not_yarns_follow_shoals_rules(trials, explained):
         assert_holdings_follow_the_rules(trials[name])
 
 
-@pytest.mark.parametrize("number", MIXED)
+@pytest.mark.parametrize("number", range(35))
 def test_holdings_of_mixed_shapes_follow_shoals_rules(trials, number):
     assert_holdings_follow_the_rules(trials[f"sharing/mixed-shapes/{number:02}"])
 

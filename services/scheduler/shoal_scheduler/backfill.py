@@ -40,16 +40,26 @@ class Pass:
         while started < most:
             books.reshape()
             wanted = books.root.wanted & books.nodes.possible() & ~books.shapes.dormant
-            if not wanted & self._hopeful():
+            if not (hopeful := wanted & self._hopeful()):
                 break
-            books.work += 10
-            head = books.root.assign(wanted)
+            head = self._head(wanted, hopeful)
             leaf = head.app.queue
             started += self._backfill(leaf) if leaf in self._lines else self._serve(head)
         for queue in self._narrowed:
             queue.only = None
             queue.changed()
         return started
+
+    def _head(self, wanted: int, hopeful: int) -> Request:
+        """The next that may fit, unless one that does not is ahead of it in any of its queues."""
+        request = self._books.root.assign(hopeful)
+        for queue in reversed(list(request.app.queue.ancestry())):
+            self._books.work += 10
+            if queue.wanted & wanted & ~hopeful:
+                first = queue.assign(wanted)
+                if not first.shape.bit & hopeful:
+                    return first
+        return request
 
     def _hopeful(self) -> int:
         nodes = self._books.nodes

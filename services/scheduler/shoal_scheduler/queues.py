@@ -1,6 +1,7 @@
 """A queue, and the order in which it serves its children."""
 
 from collections.abc import Iterator
+from sys import maxsize
 from typing import TYPE_CHECKING
 
 from sortedcontainers import SortedList
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from shoal_scheduler.reservations import Reservation
 
 MAX_ORDERS = 16
+MAX_RECHECKS = 32
+"""When what fits changes, up to this many corrected ranks are worked out again, so the order of so
+many children is exact. Among more, one may wait a turn: rechecking all would cost a pass each."""
 
 Rank = tuple[int, Tier, float, int, str, int, Schedulable]
 """Minus the priority, the standing, the age under `fifo`, what breaks ties, and the child."""
@@ -27,12 +31,15 @@ class Order:
     A child's true rank depends on which request it would serve, so it is checked on every pick.
     """
 
-    __slots__ = ("ranks", "sorted", "stale")
+    __slots__ = ("corrected", "fitting", "ranks", "sorted", "stale")
 
     def __init__(self, children: dict[Schedulable, None]) -> None:
         self.sorted: SortedList[Rank] = SortedList()
         self.ranks: dict[Schedulable, Rank] = {}
         self.stale = dict(children)
+        self.corrected: dict[Schedulable, None] = {}
+        """Those whose rank is the true one for what fitted then."""
+        self.fitting = 0
 
     def put(self, child: Schedulable, rank: Rank | None) -> None:
         if old := self.ranks.pop(child, None):
@@ -95,8 +102,8 @@ class Queue(Schedulable):
 
     @property
     def seniority(self) -> int:
-        """That of its oldest app."""
-        return min((next(iter(q.apps)).number for q in self.subtree() if q.apps), default=0)
+        """That of its oldest app. Without one, it is the youngest."""
+        return min((next(iter(q.apps)).number for q in self.subtree() if q.apps), default=maxsize)
 
     def subtree(self) -> Iterator["Queue"]:
         """Itself and its descendants, each before its children."""
@@ -186,6 +193,7 @@ class Queue(Schedulable):
                 corrections.append(rank)
         for rank in corrections:
             order.put(rank[-1], rank)
+            order.corrected[rank[-1]] = None
         assert best, "a queue wants only what one of its children wants"
         return best[1]
 
@@ -210,7 +218,12 @@ class Queue(Schedulable):
             if len(self._orders) >= MAX_ORDERS:
                 del self._orders[next(iter(self._orders))]
             order = self._orders[kinds] = Order(self._wanting)
+        if order.fitting != fitting:
+            order.fitting = fitting
+            if len(order.corrected) <= MAX_RECHECKS:
+                order.stale |= order.corrected
         for child in order.stale:
+            order.corrected.pop(child, None)
             standings = [
                 self.standing_of(child, kind, child.usage)
                 for kind in kinds

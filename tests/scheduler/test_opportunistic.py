@@ -1,0 +1,74 @@
+from shoal.topics import Topic
+from shoal.wire.nodes import Stopped
+from shoal.wire.routing import PromoteAllocations, Terms
+from tests.support.scheduler import Harness, nodes
+
+BORROW = Terms(opportunistic=True, enforced=True)
+TEAMS = [{"name": "a", "max": {"cpu": 2}}, {"name": "b"}]
+
+
+def promote(h, app, names):
+    h.send(PromoteAllocations(tenant="default", app=app, allocations=names))
+
+
+def test_it_uses_no_share_and_the_youngest_yield_at_once():
+    h = Harness(nodes=nodes(2, cpu=2), queues=TEAMS)
+    h.ask("idle", "a", 3, terms=BORROW)
+    assert h.held() == {"idle": 3} and not h.queues()["a"].usage
+    assert {a["execution_type"] for a in h.live().values()} == {"opportunistic"}
+    h.ask("first", "b")
+    assert not h.ids("released")
+    h.ask("second", "b")
+    assert [e["type"] for e in h.events[-2:]] == ["released", "allocated"]
+    assert h.ids("released", reason="preempted") == ["default-2"]
+
+
+def test_on_an_agents_node_the_room_is_announced_once_the_stop_is_confirmed():
+    h = Harness()
+    h.heartbeat(cpu=2)
+    h.ask("idle", count=2, terms=BORROW)
+    h.ask("owner")
+    h.restart()
+    revoked = [c["allocation"] for c in h.sent[Topic.NODE_COMMANDS] if c["type"] == "revoke"]
+    assert revoked == ["default-2"] and h.held() == {"idle": 2}
+    assert h.why("owner")[0][0] == "preempting"
+    h.from_node(Stopped(node="m", incarnation=1, allocations=revoked))
+    assert h.held() == {"idle": 1, "owner": 1}
+
+
+def test_it_uses_reserved_room_without_delaying_the_reservation():
+    h = Harness(nodes=nodes(1, cpu=4))
+    h.ask("running", count=2, duration=50)
+    h.ask("large", resources={"cpu": 4})
+    h.ask("small")
+    h.ask("idle", count=2, terms=BORROW)
+    assert h.held() == {"running": 2, "idle": 2}
+    promote(h, "idle", list(h.live("idle")))
+    assert h.events[-1]["reason"] == "no_room"
+    h.run_until(50)
+    assert h.held() == {"large": 1}
+
+
+def test_unless_enforced_it_is_guaranteed_within_the_share():
+    h = Harness(nodes=nodes(1, cpu=8), queues=TEAMS)
+    h.ask("either", "a", 5, terms=Terms(opportunistic=True))
+    types = [a["execution_type"] for a in h.live().values()]
+    assert types == ["guaranteed"] * 2 + ["opportunistic"] * 3
+
+
+def test_promotion_keeps_the_allocation_and_heeds_the_maximum():
+    h = Harness(nodes=nodes(1, cpu=3), queues=TEAMS)
+    h.ask("idle", "a", 3, terms=BORROW)
+    names = list(h.live())
+    promote(h, "idle", names)
+    assert h.ids("promoted") == names[:2] and h.events[-1]["reason"] == "queue_max"
+    h.restart()
+    h.ask("owner", "b", 3)
+    assert list(h.live("idle")) == names[:2] and h.queues()["a"].usage == {"cpu": 2000}
+
+
+def test_an_opportunistic_gang_yields_whole():
+    h = Harness(nodes=nodes(2, cpu=2))
+    h.ask("idle", count=4, terms=Terms(opportunistic=True, enforced=True, gang=True))
+    h.ask("owner")
+    assert h.held() == {"owner": 1}
