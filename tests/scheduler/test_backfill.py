@@ -83,7 +83,7 @@ def test_a_reservation_yields_to_a_higher_priority_and_to_a_queue_far_behind():
     h = Harness(nodes=nodes(1, cpu=10), queues=[{"name": "a"}, {"name": "b"}])
     h.ask("hog", "a", **cpus(6))
     h.run_until(1)
-    h.ask("large", "a", **cpus(8))
+    h.ask("large", "a", **cpus(10))
     h.ask("small", "a")
     assert "reserved for request r of large" in h.why("small")[0][1]
     h.ask("urgent", "a", priority=1)

@@ -42,7 +42,7 @@ def test_affinity_waits_for_its_anchor_and_a_self_affine_group_does_not():
     assert not h.live()
     h.ask("app", request_id="db", terms=Terms(tags=["db"], constraint=on(rack="r1")))
     assert where(h, "app", "rack") == ["r1", "r1"]
-    h.ask("group", count=5, terms=Terms(tags=["g"], constraint=near("g", per="rack")))
+    h.ask("group", count=5, terms=Terms(tags=["g"], constraint=near("g", within="rack")))
     assert where(h, "group", "rack") == ["r0"] * 4
 
 
@@ -86,7 +86,7 @@ def test_preemption_clears_one_device_rather_than_parts_of_two():
     h = Harness(nodes=nodes(1, cpu=8, gpu=2), **PREEMPT)
     h.ask("hog", "a", 4, resources={"gpu": 0.5})
     h.ask("new", "b", resources={"gpu": 1})
-    h.run_until(10)
+    h.run_until(20)
     [[device]] = where(h, "new", "gpus")
     assert where(h, "hog", "gpus") == [[1 - device]] * 2
 

@@ -32,7 +32,8 @@ class Allocator:
         if books.holds.promises:
             keep_promises(books)
         left = ALLOCATIONS_PER_STEP
-        may_pass = (changed or self._pass_owed) and books.config.backfill.reservations > 0
+        reserving = books.config.backfill.reservations > 0
+        may_pass = reserving and (changed or self._pass_owed)
         self._pass_owed = False
         while left > 0:
             books.reshape()
@@ -44,7 +45,10 @@ class Allocator:
                     started = self._serve_reserved()
                 left -= started
             elif request is None:
-                return self._lender.lend(left) < left
+                if not (lent := self._lender.lend(left)):
+                    return True
+                # Its tags may be what others wait for.
+                left, may_pass = left - lent, reserving
             elif places := find_free(books, request):
                 grant(books, places)
                 left -= len(places)

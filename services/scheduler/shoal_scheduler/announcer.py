@@ -12,6 +12,8 @@ from shoal_scheduler.schedulable import Allocation, Request
 
 ALLOCATIONS_PER_EVENT = 250
 """With the longest names allowed, an event stays under Kafka's default limit of 1 MB."""
+YIELD_GRACE = 1.0
+"""Seconds between TERM and KILL for opportunistic work, while guaranteed work waits on it."""
 
 
 class Announcer:
@@ -60,6 +62,8 @@ class Announcer:
         node, name = allocation.node, self.id_of(allocation)
         assert node.incarnation is not None
         revoke = Revoke(incarnation=node.incarnation, allocation=name, reason=reason)
+        if allocation.borrowed and reason == "preempted":
+            revoke.grace = YIELD_GRACE
         self.out.command(node.name, revoke)
 
     def flush(self) -> None:

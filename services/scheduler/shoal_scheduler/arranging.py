@@ -1,8 +1,10 @@
 """Finds places for all that must start at once, in room that is real or foreseen."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
+from shoal.constraints.meaning import could_hold
 from shoal.quantities import Amounts
 from shoal_scheduler.books import Books
 from shoal_scheduler.devices import GPU, has_room
@@ -41,11 +43,13 @@ def place_on(books: Books, request: Request, node: Node, room: Amounts) -> Place
 
 
 def still_allowed(books: Books, places: list[Place]) -> bool:
-    """Whether places that were chosen earlier, in this order, suit the tags as they are now."""
-    books.nodes.refresh()
+    """Whether places that were chosen earlier, in this order, suit the labels and tags of now."""
     badge, counted = places[0].request.badge, []
     for request, node, _ in places:
-        if not (node.suits(request.shape) and books.tags.allows(request.shape, node)):
+        constraint = request.shape.constraint
+        if constraint and not could_hold(constraint, node.label):
+            break
+        if not books.tags.allows(request.shape, node):
             break
         counted.append(node)
         if badge:
@@ -56,13 +60,16 @@ def still_allowed(books: Books, places: list[Place]) -> bool:
     return len(counted) == len(places)
 
 
-def binding_scope(shape: Shape) -> str | None:
-    """The label by which the first member decides where the others can go."""
-    if shape.rules.within or not (badge := shape.rules.badge):
-        return shape.rules.within
-    return next(
-        (leaf.scope for leaf in badge.leaves if leaf.min and badge.counts(leaf, badge)), None
-    )
+def groupings(shape: Shape) -> list[tuple[str, ...]]:
+    """The labels by which to try a gang on one group of nodes after another, coarsest first.
+
+    Beyond `within`, the first member of a self-affine gang decides where the others can go.
+    """
+    within, badge = (shape.rules.within,) if shape.rules.within else (), shape.rules.badge
+    leaves = [leaf for leaf in badge.leaves if badge.counts(leaf, badge)] if badge else []
+    scopes = list(dict.fromkeys(leaf.scope for leaf in leaves if leaf.min))
+    each = [(*within, scope) for scope in scopes]
+    return list(dict.fromkeys([within, *each, (*within, *scopes)]))
 
 
 def _at_level(shape: Shape, level: int) -> Shape:
@@ -79,21 +86,39 @@ def _single(books: Books, request: Request, shape: Shape, ground: Ground) -> lis
 
 
 def _several(books: Books, batch: Batch, shapes: list[Shape], ground: Ground) -> list[Place] | None:
-    scope = binding_scope(shapes[0])
-    if not shapes[0].rules.within:
-        places = _fill(books, batch, shapes, [ground.nodes(shape) for shape in shapes], ground)
-        if places or scope is None:
-            return places
-    assert scope
-    domains: dict[str | None, list[list[Node]]] = {}
-    for index, shape in enumerate(shapes):
-        for node in ground.nodes(shape):
-            books.work += 1
-            domains.setdefault(node.label(scope), [[] for _ in shapes])[index].append(node)
-    for nodes in domains.values():
-        if places := _fill(books, batch, shapes, nodes, ground):
-            return places
+    for labels in groupings(shapes[0]):
+        if not labels and len(batch) == 1:
+            if places := _fill(books, batch, shapes, [ground.nodes(shapes[0])], ground):
+                return places
+            continue
+        domains: dict[tuple[str | None, ...], list[list[Node]]] = {}
+        for index, shape in enumerate(shapes):
+            for node in ground.nodes(shape):
+                books.work += 1
+                key = tuple(map(node.label, labels))
+                domains.setdefault(key, [[] for _ in shapes])[index].append(node)
+        for nodes in domains.values():
+            places = _fill(books, batch, shapes, nodes, ground)
+            if places is None and len(batch) > 1:
+                places = _fill(books, batch, shapes, _tightest_first(shapes, nodes, ground), ground)
+            if places:
+                return places
     return None
+
+
+def _tightest_first(
+    shapes: list[Shape], nodes: list[list[Node]], ground: Ground
+) -> list[list[Node]]:
+    """Each size's nodes by how few places it would take from the smallest size there."""
+    name = shapes[-1].kind.dominant
+    unit = shapes[-1].amounts.get(name, 1)
+
+    def places_lost(shape: Shape, node: Node) -> tuple[int, int]:
+        room = ground.room(node).get(name, 0)
+        return room // unit - (room - shape.amounts.get(name, 0)) // unit, room
+
+    pairs = zip(shapes, nodes, strict=True)
+    return [sorted(some, key=partial(places_lost, shape)) for shape, some in pairs]
 
 
 def _fill(

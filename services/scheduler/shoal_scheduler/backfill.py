@@ -27,6 +27,8 @@ class Pass:
         self._limit = books.config.backfill.reservations
         self._lines: dict[Queue, list[tuple[Key, Request]]] = {}
         """Of the leaves that have all the reservations that they may: who else could start."""
+        self._passed: dict[Queue, None] = {}
+        """The other leaves in which a shape has been passed over."""
         self._narrowed: dict[Queue, None] = {}
 
     def run(self, most: int) -> int:
@@ -41,7 +43,11 @@ class Pass:
             books.reshape()
             wanted = books.root.wanted & books.nodes.possible() & ~books.shapes.dormant
             if not (hopeful := wanted & self._hopeful()):
-                break
+                if not (self._passed and books.reservations.all):
+                    break
+                # A request may end in time, or be reserved for, behind a blocked one of its shape.
+                self._line_up(self._passed.popitem()[0])
+                continue
             head = self._head(wanted, hopeful)
             leaf = head.app.queue
             started += self._backfill(leaf) if leaf in self._lines else self._serve(head)
@@ -69,7 +75,6 @@ class Pass:
         """What ends early or has come since may let them start sooner, or on other nodes."""
         books = self._books
         for request in list(books.reservations.all):
-            books.reservations.drop_for(request)
             self._reserve(request)
 
     def _serve(self, head: Request) -> int:
@@ -84,18 +89,23 @@ class Pass:
                 self._reserve(head)
         if len(books.reservations.by_leaf.get(leaf, ())) < self._limit:
             self._narrow(leaf, self._offered(leaf) & ~head.shape.bit)
+            self._passed[leaf] = None
         else:
             self._line_up(leaf)
         return 0
 
     def _reserve(self, request: Request) -> None:
         books = self._books
+        is_new = request not in books.reservations.all
+        books.reservations.drop_for(request)
         books.nodes.refresh()
         with_nodes = not binding_max(request, None)
         if with_nodes and len(books.reservations.on_nodes) >= MAX_RESERVED:
             return
         reservation = forecast(books, request, with_nodes=with_nodes)
-        if reservation and not (reservation.start == inf and self._is_in_a_burst(request)):
+        if reservation and not (
+            is_new and reservation.start == inf and self._is_in_a_burst(request)
+        ):
             books.reservations.enter(reservation)
 
     def _is_in_a_burst(self, request: Request) -> bool:
@@ -111,6 +121,7 @@ class Pass:
     def _line_up(self, leaf: Queue) -> None:
         hopeful = self._hopeful() & (leaf.within_max() if leaf.max_share else -1)
         self._books.work += len(leaf.apps)
+        self._passed.pop(leaf, None)
         line = self._lines[leaf] = [
             (self._key(request), request)
             for app in leaf.apps
@@ -132,8 +143,9 @@ class Pass:
             if (now := self._key(request)) > key:
                 heappush(line, (now, request))
                 continue
+            was_reserved = request in books.reservations.all
             if started := self._start(request):
-                if len(books.reservations.by_leaf.get(leaf, ())) < self._limit:
+                if was_reserved:
                     del self._lines[leaf]
                     self._narrow(leaf, leaf.within_max() if leaf.max_share else -1)
                 elif request.waiting:
@@ -155,7 +167,6 @@ class Pass:
         # One that has yielded some of its room can start only later.
         for kept in [r for r in books.reservations.all.values() if r in touched]:
             if not kept.outlasts(end) and kept.overdrawn():
-                books.reservations.drop_for(kept.request)
                 self._reserve(kept.request)
         return len(places)
 

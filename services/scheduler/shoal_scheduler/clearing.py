@@ -3,7 +3,7 @@
 from heapq import heapify, heappop, heappush
 
 from shoal.quantities import Amounts, fits
-from shoal_scheduler.arranging import binding_scope
+from shoal_scheduler.arranging import groupings
 from shoal_scheduler.books import Books
 from shoal_scheduler.devices import DEVICES, GPU, WHOLE, devices_for, free_parts
 from shoal_scheduler.nodes import Node
@@ -47,10 +47,10 @@ class Search:
         """Hold room for one start of the request, and return who must leave for it."""
         if not request.shape.rules.together:
             return self._make_one(request)
-        books, scope = self._books, binding_scope(request.shape)
-        domains: dict[str | None, list[Node]] = {}
+        books, labels = self._books, groupings(request.shape)[-1]
+        domains: dict[tuple[str | None, ...], list[Node]] = {}
         for node in books.nodes:
-            domains.setdefault(node.label(scope) if scope else None, []).append(node)
+            domains.setdefault(tuple(map(node.label, labels)), []).append(node)
         costs = []
         for nodes in domains.values():
             if (victims := self._make_all(request, nodes)) is not None:

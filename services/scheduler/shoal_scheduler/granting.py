@@ -1,10 +1,10 @@
 """Starts guaranteed work: where it may go now, and what opportunistic work must make way."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 
 from shoal.quantities import Amounts
-from shoal_scheduler.arranging import Ground, arrange, place_on
+from shoal_scheduler.arranging import Ground, arrange, place_on, still_allowed
 from shoal_scheduler.books import Books, is_stopping
 from shoal_scheduler.nodes import Node
 from shoal_scheduler.queues import Queue
@@ -17,7 +17,9 @@ def find_free(books: Books, request: Request) -> list[Place] | None:
     """In room that no reservation needs, for a shape that `NodeIndex.fitting` has included."""
     shape, nodes = request.shape, books.nodes
     if shape.rules.badge or shape.rules.together or shape.preferred or books.borrowed:
-        return arrange(books, request, Ground(lambda s: _free(books, s), Node.lasting_room))
+        return arrange(
+            books, request, _ground(books, request, lambda s: _free(books, s), Node.lasting_room)
+        )
     node = books.choice.best(shape, nodes.free)
     return [place_on(books, request, node, node.lasting_room())]
 
@@ -43,7 +45,27 @@ def find(books: Books, request: Request) -> list[Place] | None:
     def room(node: Node) -> Amounts:
         return node.room if node.reservation and is_open(node.reservation) else node.lasting_room()
 
-    return arrange(books, request, Ground(nodes, room))
+    return arrange(books, request, _ground(books, request, nodes, room))
+
+
+def _ground(
+    books: Books,
+    request: Request,
+    nodes: Callable[[Shape], Iterator[Node]],
+    room: Callable[[Node], Amounts],
+) -> Ground:
+    """Without evicting the opportunistic work that the request wants to be near."""
+    badge = request.badge
+    wishes = [leaf for leaf in badge.leaves if leaf.min] if badge and books.borrowed else []
+    if not (badge and wishes):
+        return Ground(nodes, room)
+
+    def gently(node: Node) -> Amounts:
+        others = (a.request.badge for a in node.allocations.values() if a.borrowed)
+        near = any(other and badge.counts(leaf, other) for other in others for leaf in wishes)
+        return lower(room(node), node.idle_room()) if near else room(node)
+
+    return Ground(nodes, gently)
 
 
 def binding_max(request: Request, end: float | None, total: Amounts | None = None) -> Queue | None:
@@ -106,8 +128,13 @@ def _keep(books: Books, promises: list[Hold]) -> None:
             return
     for promise in promises:
         books.holds.remove(promise)
-        books.start(promise.place)
-        promise.request.app.changed()
+    allowed = still_allowed(books, [promise.place for promise in promises])
+    for promise in promises:
+        if allowed:
+            books.start(promise.place)
+            promise.request.app.changed()
+        else:
+            books.set_waiting(promise.request, promise.request.waiting + 1)
 
 
 def evict_borrowers(books: Books, node: Node, reason: str) -> None:
