@@ -1,5 +1,6 @@
 """Ways in which elastic and resizable jobs are known to go wrong, with the real services."""
 
+import random
 from itertools import accumulate
 
 import pytest
@@ -144,3 +145,49 @@ def test_a_chain_of_sets_runs_across_partitions_and_takeovers(seed):
         assert at["fit", "set_finished", None] <= at["report", "started", index]
     assert at["clean", "started", 0] < at["fetch", "set_finished", None]
     assert ("report", "set_finished", None) in at
+
+
+def test_a_gang_that_is_preempted_whole_pauses_and_comes_back_whole():
+    story = Story("""
+        agents: [{name: "n{0..3}", resources: {cpu: 2}}]
+        queues: [{name: a}, {name: b, weight: 3}]
+        preemption: {after: 30s, grace: 15s}""")
+    story.send(**SUBMIT, set="a", queue="a", kind="elastic", count=4, one_per_node=True)
+    assert len({event["node"] for event in told(story, "started", "a")}) == 4
+    story.ask("b", 6)
+    story.wait(300)
+    assert (story.running(), counts(story, "a")) == ({"b": 6}, {"total": 4, "waiting": 4})
+    story.send(type="cancel", app="b")
+    story.wait(10)
+    states = [(event["state"], len(event["members"])) for event in told(story, "membership", "a")]
+    assert (states[0], states[1][0], states[-1]) == (("running", 4), "paused", ("running", 4))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_an_elastic_set_outlives_resizes_rivals_and_lost_nodes(seed):
+    chance = random.Random(seed)
+    setup = {"queues": [{"name": "a"}, {"name": "b"}], "preemption": {"after": 5, "grace": 5}}
+    cluster = Cluster(Config(**setup), Layout(), seed, check_journals=True)
+    agents = Agents(cluster, stop_takes=chance.choice([0, 2]))
+    nodes = [Nodes(name=f"n{number}", resources={"cpu": 2}) for number in range(6)]
+    agents.declare(nodes)
+    fields = {"kind": "elastic", "count": 4, "min": chance.choice([None, 2]), "queue": "a"}
+    fields |= {"on_change": chance.choice(["restart", "reform"]), "one_per_node": seed % 2 == 0}
+    cluster.publish(SUBMIT | fields | {"set": "a"})
+    for turn in range(25):
+        cluster.run_until(cluster.now + chance.choice([0, 1, 20]))
+        rival = {"type": "request", "app": "b", "request_id": turn, "queue": "b", "count": 6}
+        if (roll := chance.randrange(4)) == 0:
+            agents.declare(chance.sample(nodes, chance.randint(2, 6)))
+        elif roll == 1:
+            cluster.publish({"type": "resize", "set": "a", "count": chance.randint(2, 6)})
+        else:
+            cancel = {"type": "cancel", "app": "b"}
+            cluster.publish(rival | {"resources": {"cpu": 2}} if roll == 2 else cancel)
+    agents.declare(nodes)
+    cluster.publish({"type": "cancel", "app": "b"})
+    cluster.publish({"type": "resize", "set": "a", "count": 5})
+    cluster.run_until(cluster.now + 600)
+
+    summary = cluster.summary("task-set-manager", cluster.layout.partition_of_set("a"))["set:a"]
+    assert (summary.reason, summary.counts["running"]) == (None, 5)
