@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# `make test TORCH=` leaves out PyTorch, and skips the tests that need it.
+TORCH ?= $(VENV)/.torch
+
 INSTALL_TOOLS = infra/install-tools "$(abspath $(BIN))"
 
 # Packages are installed uncompiled, and the demo and the tests start Python hundreds of times.
@@ -12,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.runtime
 	@$(BIN)/python examples/demo.py
 
-test: lint
+test: lint $(TORCH)
 	@$(INSTALL_TOOLS)
 	. $(BIN)/activate && pytest $(PYTEST_FLAGS)
 
@@ -26,15 +29,21 @@ format: $(VENV)/.dev
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
-setup: $(VENV)/.dev
+setup: $(VENV)/.dev $(TORCH)
 	@$(INSTALL_TOOLS)
 
 # Pins what pyproject.toml asks for. Add UPGRADE=--upgrade to move existing pins.
 requirements: $(VENV)/.dev
 	$(BIN)/uv pip compile $(COMPILE) -o requirements.txt
 	$(BIN)/uv pip compile $(COMPILE) --extra dev -c requirements.txt -o requirements-dev.txt
+	echo torch==2.13.0 | $(BIN)/uv pip compile - $(PINNING) -c requirements-dev.txt \
+		$(addprefix --no-emit-package ,$(NOT_FOR_TORCH)) -o requirements-torch.txt
 
-COMPILE = pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate $(UPGRADE)
+# Linux's wheel cannot be imported without the CUDA libraries that it links to. It can without these.
+NOT_FOR_TORCH = triton cuda-bindings cuda-pathfinder cuda-toolkit nvidia-cusolver nvidia-nvtx
+
+COMPILE = pyproject.toml $(PINNING)
+PINNING = --quiet --universal --python-version 3.11 --no-header --no-annotate $(UPGRADE)
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --no-deps
 
 $(BIN)/python:
@@ -48,3 +57,7 @@ $(VENV)/.runtime: requirements.txt pyproject.toml | $(BIN)/python
 $(VENV)/.dev: requirements-dev.txt pyproject.toml | $(BIN)/python
 	$(INSTALL) -r requirements-dev.txt -e .
 	@touch $@ $(VENV)/.runtime
+
+$(VENV)/.torch: requirements-torch.txt | $(VENV)/.dev
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps -r requirements-torch.txt
+	@touch $@

@@ -1,7 +1,7 @@
 """Shoal: a federated, event-driven cluster scheduler.
 
-The names in `__all__` are the public interface; every module below is internal. They load on
-first use, so that importing a contract brings in no I/O library.
+The names in `__all__` are the public interface; every module below but `shoal.task` is internal.
+They load on first use, so that importing a contract brings in no I/O library.
 """
 
 from importlib import import_module
