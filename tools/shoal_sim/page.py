@@ -70,10 +70,10 @@ def _table(rows: report.Table) -> str:
 
 
 def _over_time(history: History) -> Iterator[str]:
-    seconds = history.seconds
+    seconds, shares = history.seconds, history.shares if len(history.shares) > 1 else {}
     for title, series, axis in (
         ("Utilisation", history.utilisation, plots.percent_axis),
-        ("Each queue's share of its dominant resource", history.shares, plots.percent_axis),
+        ("Each queue's share of its dominant resource", shares, plots.percent_axis),
         ("Allocations waiting", history.waiting, plots.count_axis),
         ("Allocations preempted", {"": history.preempted}, plots.count_axis),
     ):

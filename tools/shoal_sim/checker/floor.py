@@ -110,7 +110,9 @@ class Floor:
     ) -> str | None:
         """One of the nodes on which so many could start, within the domain if one is given."""
         found: Counter[str | None] = Counter()
-        for node, room in (self._rooms if terms.opportunistic else self._guaranteed).items():
+        # Work that wants to be near other work cannot count on evicting it.
+        evicts = not (terms.opportunistic or any(each.low for each in counts_in(terms.rule)))
+        for node, room in (self._guaranteed if evicts else self._rooms).items():
             value = self.labels[node].get(terms.within) if terms.within else ""
             eligible = value is not None and (not domain or value == domain)
             if eligible and (places := room.places(size)) and self._welcomes(terms, node, waited):
