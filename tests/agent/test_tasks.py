@@ -159,6 +159,8 @@ async def test_logs_come_in_bounded_chunks_from_any_offset(node):
     assert max(len(b64decode(chunk.data)) for chunk in chunks) <= logs.CHUNK_BYTES
     assert await node.log_text(index=0, offset=len(whole) - 7) == "200000\n"
     assert await node.log_text(offset=2, limit=4) == "2\n3\n"
+    assert await node.log_text(attempt=1, limit=2) == "1\n"
+    assert await node.log_text(attempt=2) == await node.log_text(index=0, attempt=2) == ""
     assert await node.read_logs(offset=10**30) == []
     assert await node.read_logs(run=2) == []
 

@@ -41,6 +41,8 @@ def answer(folder: NodeFolder, node: str, query: ReadLogs) -> Iterator[list[LogC
 
 def _logs_of(folder: NodeFolder, query: ReadLogs) -> list[tuple[int, int, Path]]:
     run = folder.logs / run_digest(query.tenant, query.set, query.run)
+    if query.index is not None and query.attempt is not None:
+        return [(query.index, query.attempt, run / f"{query.index}.{query.attempt}.log")]
     try:
         matches = [_LOG_NAME.fullmatch(name) for name in os.listdir(run)]
     except OSError:
@@ -48,7 +50,7 @@ def _logs_of(folder: NodeFolder, query: ReadLogs) -> list[tuple[int, int, Path]]
     return sorted(
         (int(match[1]), int(match[2]), run / match[0])
         for match in matches
-        if match and query.index in (None, int(match[1]))
+        if match and query.index in (None, int(match[1])) and query.attempt in (None, int(match[2]))
     )
 
 

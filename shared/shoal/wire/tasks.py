@@ -194,6 +194,8 @@ class ReadLogs(AboutRun):
     query: str
     index: int | None = None
     """Without it, every task of the run that ran on the node."""
+    attempt: int | None = None
+    """Without it, every attempt."""
     offset: int = 0
     """The byte of each log to start from."""
     limit: int = 32 * 1024 * 1024
