@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from shoal.client.answers import AppState, Explanation
+    from shoal.client.answers import AppState, Explanation, SetStatus
     from shoal.client.asynchronous import Client
     from shoal.client.blocking import (
         BlockingClient,
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     )
     from shoal.client.errors import GatewayError, RejectedError, UnavailableError
     from shoal.client.handles import RequestHandle, SetHandle
+    from shoal.client.logs import LogPiece
     from shoal.client.streams import EventStream
     from shoal.errors import ShoalError
     from shoal.messages.events import Allocation, AllocationEvent, Promoted
@@ -32,7 +33,16 @@ if TYPE_CHECKING:
         Sync,
         Why,
     )
-    from shoal.messages.task_sets import CancelSet, ResizeSet, SubmitSet, TaskEvent
+    from shoal.messages.task_sets import (
+        CancelSet,
+        ExtendSet,
+        LaunchTask,
+        RerunSet,
+        ResizeSet,
+        SubmitSet,
+        TaskEvent,
+        TellSet,
+    )
 
 __all__ = [
     "Allocation",
@@ -47,8 +57,11 @@ __all__ = [
     "Client",
     "EventStream",
     "Explanation",
+    "ExtendSet",
     "Gang",
     "GatewayError",
+    "LaunchTask",
+    "LogPiece",
     "Members",
     "Move",
     "Promote",
@@ -56,19 +69,22 @@ __all__ = [
     "RejectedError",
     "Release",
     "RequestHandle",
+    "RerunSet",
     "ResizeSet",
     "SchedulingRequest",
     "SetHandle",
+    "SetStatus",
     "ShoalError",
     "SubmitSet",
     "Sync",
     "TaskEvent",
+    "TellSet",
     "UnavailableError",
     "Why",
 ]
 
 _HOMES = {
-    "shoal.client.answers": ("AppState", "Explanation"),
+    "shoal.client.answers": ("AppState", "Explanation", "SetStatus"),
     "shoal.client.asynchronous": ("Client",),
     "shoal.client.blocking": (
         "BlockingClient",
@@ -78,6 +94,7 @@ _HOMES = {
     ),
     "shoal.client.errors": ("GatewayError", "RejectedError", "UnavailableError"),
     "shoal.client.handles": ("RequestHandle", "SetHandle"),
+    "shoal.client.logs": ("LogPiece",),
     "shoal.client.streams": ("EventStream",),
     "shoal.errors": ("ShoalError",),
     "shoal.messages.events": ("Allocation", "AllocationEvent", "Promoted"),
@@ -92,7 +109,16 @@ _HOMES = {
         "Sync",
         "Why",
     ),
-    "shoal.messages.task_sets": ("CancelSet", "ResizeSet", "SubmitSet", "TaskEvent"),
+    "shoal.messages.task_sets": (
+        "CancelSet",
+        "ExtendSet",
+        "LaunchTask",
+        "RerunSet",
+        "ResizeSet",
+        "SubmitSet",
+        "TaskEvent",
+        "TellSet",
+    ),
 }
 
 if not TYPE_CHECKING:  # A checker that saw it would accept any misspelt name.

@@ -227,9 +227,9 @@ def test_a_repeated_chunk_of_a_log_counts_once():
         text = base64.b64encode(data).decode()
         return LogChunk(query="q", node="n", index=0, attempt=1, offset=offset, data=text)
 
-    gathering = Gathering({"n", "m"})
+    gathering = Gathering()
     gathering.add([chunk(0, b"ab"), chunk(0, b"abc"), chunk(3, b"d"), chunk(0, b"ab")])
     gathering.add([LogChunk(query="q", node="n", last=True)])
-    answer = gathering.answer()
+    answer = gathering.answer(["m", "m"])
     assert [base64.b64decode(log["data"]) for log in answer["logs"]] == [b"abcd"]
     assert answer["silent"] == ["m"]

@@ -8,22 +8,29 @@ from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
+from shoal import uploads
 from shoal.errors import ShoalError
 from shoal.validation import Input, Name, explain
 from shoal_gateway import configuring, draining, events, reports, task_logs
 from shoal_gateway.cluster import Cluster
 from shoal_gateway.errors import ApiError, refusal
-from shoal_gateway.guard import RequireToken, read_json
+from shoal_gateway.guard import RequireToken, read_body, read_json
 from shoal_gateway.publishing import records_of
 from shoal_gateway.status import status
+
+UPLOADS_AT_ONCE = 4
+"""Each is held in memory, so further ones wait unread."""
 
 
 class SetQuery(Input):
     set: Name | None = None
+    wait: bool = False
+    """Allow a moment for a set that has only just been accepted."""
 
 
 def build_api(cluster: Cluster, token: str, stopping: asyncio.Event) -> ASGIApp:
     api = FastAPI(openapi_url=None, redirect_slashes=False)
+    uploading = asyncio.Semaphore(UPLOADS_AT_ONCE)
     for kind in (ShoalError, ValidationError, HTTPException):
         api.add_exception_handler(kind, _refuse)
 
@@ -37,6 +44,13 @@ def build_api(cluster: Cluster, token: str, stopping: asyncio.Event) -> ASGIApp:
         if records:
             await cluster.write(records)
         return _json({"published": len(records)})
+
+    @api.post("/v1/uploads")
+    async def post_upload(request: Request) -> Response:
+        async with uploading:
+            archive = await read_body(request, uploads.MAX_ARCHIVE_BYTES)
+            await asyncio.to_thread(uploads.check, archive)
+            return _json({"upload": await cluster.store(archive)})
 
     @api.get("/v1/cursor")
     async def get_cursor(request: Request) -> Response:
@@ -75,16 +89,21 @@ def build_api(cluster: Cluster, token: str, stopping: asyncio.Event) -> ASGIApp:
 
     @api.get("/v1/sets")
     async def get_sets(request: Request) -> Response:
-        name = SetQuery.model_validate(dict(request.query_params)).set
-        if name is None:
+        query = SetQuery.model_validate(dict(request.query_params))
+        if query.set is None:
             return _json({"sets": await reports.all_sets(cluster)})
-        summary = await reports.find_set(cluster, name)
+        summary = await (reports.await_set if query.wait else reports.find_set)(cluster, query.set)
         return _json({"sets": [summary] if summary else []})
 
     @api.get("/v1/logs")
     async def get_logs(request: Request) -> Response:
         query = task_logs.LogQuery.model_validate(dict(request.query_params))
         return _json(await task_logs.read_logs(cluster, query))
+
+    @api.post("/v1/logs")
+    async def post_logs(request: Request) -> Response:
+        reads = task_logs.LogReads.model_validate(await read_json(request))
+        return _json(await task_logs.gather(cluster, reads))
 
     @api.get("/v1/config")
     async def get_config() -> Response:
@@ -108,6 +127,8 @@ async def _refuse(_request: Request, error: Exception) -> Response:
             return refusal(error.status, str(error))
         case ValidationError():
             return refusal(400, explain(error))
+        case uploads.UploadError():
+            return refusal(400, str(error))
         case HTTPException():
             return refusal(error.status_code, error.detail)
         case _:

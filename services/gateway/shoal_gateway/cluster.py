@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
+from shoal import uploads
 from shoal.control import CONTROL, Control
 from shoal.log.port import Log, LogError, Writer, read_range
 from shoal.snapshots.port import STALE_AFTER, Snapshot, SnapshotError, Snapshots
@@ -14,6 +15,7 @@ from shoal.topics import Outgoing, Stream
 from shoal.wire.summaries import SCHEDULER
 
 LOG_SECONDS = 15.0
+UPLOAD_SECONDS = 45.0
 SNAPSHOT_SECONDS = 2.0
 
 
@@ -59,6 +61,10 @@ class Cluster:
     async def write(self, records: Sequence[Outgoing]) -> dict[Stream, int]:
         async with log_deadline():
             return await self._writer.write(records)
+
+    async def store(self, archive: bytes) -> str:
+        async with log_deadline(UPLOAD_SECONDS):
+            return await uploads.store(self._writer, archive)
 
     async def control(self) -> Control:
         async with log_deadline(), self._folding:

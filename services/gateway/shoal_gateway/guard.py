@@ -30,18 +30,24 @@ class RequireToken:
             await answer(scope, receive, send)
 
 
-async def read_json(request: Request) -> Any:
-    too_large = ApiError(413, f"a request's body may have {MAX_BODY_BYTES} bytes at most")
-    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+async def read_body(request: Request, most: int) -> bytes:
+    too_large = ApiError(413, f"this request's body may have {most} bytes at most")
+    if int(request.headers.get("content-length", 0)) > most:
         raise too_large
     body = bytearray()
     try:
         async for part in request.stream():
             body += part
-            if len(body) > MAX_BODY_BYTES:
+            if len(body) > most:
                 raise too_large
-        return from_json(body.decode("utf-8-sig"), allow_inf_nan=False)
     except ClientDisconnect:
         raise ApiError(400, "the body was cut short") from None
+    return bytes(body)
+
+
+async def read_json(request: Request) -> Any:
+    body = await read_body(request, MAX_BODY_BYTES)
+    try:
+        return from_json(body.decode("utf-8-sig"), allow_inf_nan=False)
     except ValueError as error:
         raise ApiError(400, f"not UTF-8 JSON: {error}") from None

@@ -1,5 +1,7 @@
 """From the body of a request to records of the public input topics."""
 
+from typing import get_args
+
 from pydantic_core import to_json
 
 from shoal.messages.intake import BadMessageError, Intake
@@ -15,6 +17,11 @@ _INTAKES = {
     Topic.REQUESTS: Intake[Input](RequestMessage, "app"),
     Topic.TASK_SETS: Intake[Input](TaskSetMessage, "set"),
 }
+_ONLY_ABOUT_SETS = tuple(
+    kind
+    for model in get_args(TaskSetMessage)
+    if (kind := model.model_fields["type"].default) != "cancel"
+)
 
 
 def records_of(body: object) -> list[Outgoing]:
@@ -41,7 +48,7 @@ def _record(message: object) -> Outgoing:
 
 def _topic(message: object) -> Topic:
     about_set = isinstance(message, dict) and (
-        lower_case(message.get("type")) in ("submit", "resize")
+        lower_case(message.get("type")) in _ONLY_ABOUT_SETS
         or ("set" in message and "app" not in message)
     )
     return Topic.TASK_SETS if about_set else Topic.REQUESTS

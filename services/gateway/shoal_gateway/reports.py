@@ -52,15 +52,12 @@ async def find_set(cluster: Cluster, name: str) -> Row | None:
     return summary
 
 
-async def await_set(cluster: Cluster, name: str) -> Row:
+async def await_set(cluster: Cluster, name: str) -> Row | None:
     """The set's summary, allowing for one that is a moment behind the set's events."""
     deadline = time.monotonic() + SUMMARY_LAG_SECONDS
     while True:
         summary = await find_set(cluster, name)
         settled = summary is not None and (summary["nodes"] or summary["finished"] is not None)
         if settled or time.monotonic() > deadline:
-            break
+            return summary
         await asyncio.sleep(0.1)
-    if summary is None:
-        raise ApiError(404, f"there is no task set named {name!r}")
-    return summary

@@ -6,11 +6,35 @@ from shoal.messages.events import (
     Allocation,
     AllocationEvent,
     Holding,
+    Output,
     Released,
     RequestState,
     Synced,
     Waiting,
 )
+from shoal.messages.task_events import Counts
+
+
+class SetStatus(Output):
+    """The latest run of a task set, as its manager last described it."""
+
+    name: str
+    run: int
+    kind: str
+    """`batch`, `service`, `elastic` or `launch`."""
+    state: str
+    """`running`, `stopping`, `succeeded`, `failed` or `cancelled`."""
+    counts: Counts
+    queue: str | None
+    user: str | None
+    nodes: tuple[str, ...]
+    """Every node that has been given one of its tasks."""
+    submitted: float
+    finished: float | None = None
+    reason: str | None = None
+    epoch: int | None = None
+    waiting_for: tuple[str, ...] = ()
+    """The sets that it depends on, and that still hold it back."""
 
 
 @dataclass

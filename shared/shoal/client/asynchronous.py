@@ -1,15 +1,17 @@
 """The client. Each question takes a cursor, is published, and is answered by events after it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
+from os import PathLike
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from pydantic_core import PydanticSerializationError, to_json
-
-from shoal.client.answers import AppState, Explanation, SyncAnswer
+from shoal.client.answers import AppState, Explanation, SetStatus, SyncAnswer
+from shoal.client.encoding import Message, batches, encode, in_pieces
 from shoal.client.errors import RejectedError
 from shoal.client.handles import RequestHandle, SetHandle
+from shoal.client.logs import LogPiece, LogReader
 from shoal.client.streams import EventStream
 from shoal.client.transport import Transport
 from shoal.errors import ShoalError
@@ -20,12 +22,14 @@ from shoal.messages.events import (
     DeadLetter,
     Moved,
     Output,
+    Promoted,
     Rejected,
     Waiting,
 )
 from shoal.messages.requests import (
     Cancel,
     Move,
+    Promote,
     Release,
     RequestMessage,
     SchedulingRequest,
@@ -34,22 +38,23 @@ from shoal.messages.requests import (
 )
 from shoal.messages.task_sets import (
     CancelSet,
+    ExtendSet,
+    LaunchTask,
+    RerunSet,
     ResizeSet,
     SetAccepted,
     SetRejected,
     SubmitSet,
     TaskEvent,
     TaskSetMessage,
+    TellSet,
 )
 from shoal.topics import Topic
 
 ANSWER_SECONDS = 120.0
-BATCH_BYTES = 1024 * 1024
-BATCH_MESSAGES = 2000
-RELEASES_PER_MESSAGE = 1000
+ALLOCATIONS_PER_MESSAGE = 1000
 
 E = TypeVar("E", bound=Output)
-Message = RequestMessage | TaskSetMessage
 
 
 class Client:
@@ -92,12 +97,30 @@ class Client:
 
     async def release(self, app: str, allocations: Iterable[Allocation | str]) -> None:
         """Give allocations back. Their `released` events follow."""
-        given = [allocations] if isinstance(allocations, str) else allocations
-        ids = tuple(each if isinstance(each, str) else each.id for each in given)
-        await self.publish(
-            Release(app=app, allocations=ids[at : at + RELEASES_PER_MESSAGE])
-            for at in range(0, len(ids), RELEASES_PER_MESSAGE)
-        )
+        await self.publish(Release(app=app, allocations=ids) for ids in _ids(allocations))
+
+    async def promote(
+        self,
+        app: str,
+        allocations: Iterable[Allocation | str],
+        *,
+        timeout: float | None = ANSWER_SECONDS,
+    ) -> list[Allocation]:
+        """Make allocations guaranteed. Returns them, less any that have ended."""
+        orders = [Promote(app=app, allocations=ids) for ids in _ids(allocations)]
+        promoted: dict[str, Allocation] = {}
+        synced = SyncAnswer()
+
+        def answers(event: AllocationEvent) -> bool:
+            if isinstance(event, Promoted):
+                promoted.update((allocation.id, allocation) for allocation in event.allocations)
+            return (isinstance(event, Rejected) and event.request_id is None) or synced.add(event)
+
+        async with asyncio.timeout(timeout):
+            # An allocation that has ended gets no answer, so a `sync` marks the end of them.
+            await _first(await self._tell_app(*orders, Sync(app=app)), answers)
+        named = dict.fromkeys(name for order in orders for name in order.allocations)
+        return [promoted[name] for name in named if name in promoted]
 
     async def cancel(self, app: str, request_id: str | None = None) -> None:
         """End a request and its allocations or, without `request_id`, all of the app's."""
@@ -147,8 +170,35 @@ class Client:
     async def submit(
         self, task_set: SubmitSet, *, timeout: float | None = ANSWER_SECONDS
     ) -> SetHandle:
-        """Run a task set. Returns once it is accepted."""
-        return SetHandle(self, *await self._ask_set(task_set, timeout))
+        """Run a task set. Returns once it is accepted, with all of its `arguments`."""
+        first, pieces = in_pieces(task_set)
+        async with asyncio.timeout(timeout):
+            accepted, cursor = await self._ask_set(first, None)
+            if pieces and accepted.state == "running":
+                await self._extend(pieces, cursor)
+        return SetHandle(self, accepted, cursor, task_set.kind)
+
+    async def launch(
+        self, task: LaunchTask, *, timeout: float | None = ANSWER_SECONDS
+    ) -> SetHandle:
+        """Run a command in an allocation that an app holds, as a set of one task."""
+        return SetHandle(self, *await self._ask_set(task, timeout), "launch")
+
+    async def rerun(
+        self, set: str, *, run: int | None = None, timeout: float | None = ANSWER_SECONDS
+    ) -> SetHandle:
+        """Start a new run of a finished batch, with the indexes that did not succeed."""
+        return SetHandle(self, *await self._ask_set(RerunSet(set=set, run=run), timeout), "batch")
+
+    async def upload(self, directory: str | PathLike[str]) -> str:
+        """Store a copy of the directory. Returns the hash to give as a set's `upload`."""
+        from shoal.uploads import pack
+
+        archive = await asyncio.to_thread(pack, Path(directory))
+        answer = await self._transport.call(
+            "POST", "/v1/uploads", body=archive, media_type="application/gzip"
+        )
+        return str(answer["upload"])
 
     async def resize(
         self, set: str, count: int, *, timeout: float | None = ANSWER_SECONDS
@@ -158,6 +208,43 @@ class Client:
     async def cancel_set(self, set: str, *, timeout: float | None = ANSWER_SECONDS) -> SetAccepted:
         """Have the set's tasks stopped. Its `set_finished` event says when they are."""
         return (await self._ask_set(CancelSet(set=set), timeout))[0]
+
+    async def tell(
+        self,
+        set: str,
+        message: str,
+        *,
+        index: int | None = None,
+        reply_to: str | None = None,
+        timeout: float | None = ANSWER_SECONDS,
+    ) -> SetAccepted:
+        """Send text to one running task, or to all. It is never sent twice."""
+        told = TellSet(set=set, message=message, index=index, reply_to=reply_to)
+        return (await self._ask_set(told, timeout))[0]
+
+    async def sets(self, set: str | None = None) -> list[SetStatus]:
+        """The sets that the cluster remembers, oldest first; or the one of that name, if any."""
+        answer = await self.get("/v1/sets", set=set)
+        return [SetStatus.model_validate(each) for each in answer["sets"]]
+
+    async def logs(
+        self,
+        set: str,
+        index: int | None = None,
+        attempt: int | None = None,
+        *,
+        follow: bool = False,
+    ) -> AsyncGenerator[LogPiece, None]:
+        """What the latest run's tasks have printed and, with `follow`, all that they will."""
+        found = (await self.get("/v1/sets", set=set, wait=True))["sets"]
+        if not found:
+            raise RejectedError("unknown_set", f"there is no task set named {set!r}")
+        status = SetStatus.model_validate(found[0])
+        reader = LogReader(self._transport, status.name, status.run, status.kind, index, attempt)
+        pieces = reader.join(status) if follow else reader.so_far(status.nodes)
+        async with aclosing(pieces):
+            async for piece in pieces:
+                yield piece
 
     def events(
         self, *, app: str | None = None, cursor: str = "now", follow: bool = True
@@ -181,7 +268,7 @@ class Client:
 
     async def publish(self, messages: Iterable[Message]) -> None:
         """Publish in order, without waiting for answers. A retry may publish some twice."""
-        for body in _batches(messages):
+        for body in batches(messages):
             await self._transport.call("POST", "/v1/messages", body=body)
 
     async def get(self, path: str, /, **params: Any) -> Any:
@@ -190,12 +277,12 @@ class Client:
 
     async def post(self, path: str, json: object) -> Any:
         """For Shoal's own commands. It is not repeated once it may have arrived."""
-        return await self._transport.call("POST", path, body=_encode(json), repeatable=False)
+        return await self._transport.call("POST", path, body=encode(json), repeatable=False)
 
-    async def _tell_app(self, message: RequestMessage) -> EventStream[AllocationEvent]:
-        cursor = await self.cursor(app=message.app)
-        await self.publish([message])
-        return self.events(app=message.app, cursor=cursor)
+    async def _tell_app(self, *messages: RequestMessage) -> EventStream[AllocationEvent]:
+        cursor = await self.cursor(app=messages[0].app)
+        await self.publish(messages)
+        return self.events(app=messages[0].app, cursor=cursor)
 
     async def _ask_set(
         self, message: TaskSetMessage, timeout: float | None
@@ -205,11 +292,39 @@ class Client:
 
         async with asyncio.timeout(timeout):
             cursor = await self.cursor("task-events", set=message.set)
-            await self.publish([message])
+            (body,) = batches([message])
+            repeatable = not isinstance(message, TellSet)
+            await self._transport.call("POST", "/v1/messages", body=body, repeatable=repeatable)
             stream = self.task_events(set=message.set, cursor=cursor)
             accepted = await _first(stream, answers)
         assert isinstance(accepted, SetAccepted)
         return accepted, stream.cursor
+
+    async def _extend(self, pieces: list[ExtendSet], cursor: str) -> None:
+        unanswered = len(pieces)
+
+        def answers(event: TaskEvent) -> bool:
+            nonlocal unanswered
+            if isinstance(event, SetAccepted | SetRejected) and event.of == "extend":
+                unanswered -= 1
+                refused = isinstance(event, SetRejected) and event.reason != "finished"
+                return refused or not unanswered
+            return False
+
+        await self.publish(pieces)
+        try:
+            await _first(self.task_events(set=pieces[0].set, cursor=cursor), answers)
+        except RejectedError as error:
+            if error.reason != "finished":  # A set that was stopped meanwhile says so itself.
+                raise
+
+
+def _ids(allocations: Iterable[Allocation | str]) -> list[tuple[str, ...]]:
+    """In groups that each fit a message."""
+    given = [allocations] if isinstance(allocations, str | Allocation) else allocations
+    ids = tuple(each if isinstance(each, str) else each.id for each in given)
+    starts = range(0, len(ids), ALLOCATIONS_PER_MESSAGE)
+    return [ids[at : at + ALLOCATIONS_PER_MESSAGE] for at in starts]
 
 
 async def _first(stream: EventStream[E], answers: Callable[[E], bool]) -> E:
@@ -222,28 +337,3 @@ async def _first(stream: EventStream[E], answers: Callable[[E], bool]) -> E:
                     raise RejectedError(event.reason, event.message)
                 return event
     raise ShoalError("the event stream ended without an answer")
-
-
-def _encode(value: object) -> bytes:
-    try:
-        return to_json(value)
-    except PydanticSerializationError as error:
-        raise ShoalError(f"cannot be sent as UTF-8 JSON: {error}") from None
-
-
-def _line(message: Message) -> bytes:
-    # Leaving defaults out lets a newer client talk to a cluster that lacks its newer fields.
-    return _encode({"type": message.type} | message.model_dump(exclude_defaults=True))
-
-
-def _batches(messages: Iterable[Message]) -> Iterator[bytes]:
-    lines: list[bytes] = []
-    size = 0
-    for line in map(_line, messages):
-        if lines and (size + len(line) > BATCH_BYTES or len(lines) == BATCH_MESSAGES):
-            yield b"[%b]" % b",".join(lines)
-            lines, size = [], 0
-        lines.append(line)
-        size += len(line)
-    if lines:
-        yield b"[%b]" % b",".join(lines)

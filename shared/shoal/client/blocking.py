@@ -10,9 +10,8 @@ from shoal.client.asynchronous import ANSWER_SECONDS, Client
 from shoal.client.handles import RequestHandle, SetHandle
 from shoal.client.streams import EventStream
 from shoal.errors import ShoalError
-from shoal.messages.events import AllocationEvent, Output
+from shoal.messages.events import Output
 from shoal.messages.requests import SchedulingRequest
-from shoal.messages.task_sets import SubmitSet, TaskEvent
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -101,6 +100,29 @@ def _streams(
     return call
 
 
+def _yields(
+    method: Callable[Concatenate[Twin, P], AsyncGenerator[T, None]],
+) -> Callable[Concatenate[_Blocking[Twin], P], Generator[T, None, None]]:
+    @wraps(method)
+    def call(
+        self: _Blocking[Twin], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Generator[T, None, None]:
+        return self._thread.iterate(method(self._twin, *args, **kwargs))
+
+    return call
+
+
+def _starts(
+    method: Callable[Concatenate[Twin, P], Coroutine[Any, Any, SetHandle]],
+) -> Callable[Concatenate[_Blocking[Twin], P], "BlockingSetHandle"]:
+    @wraps(method)
+    def call(self: _Blocking[Twin], /, *args: P.args, **kwargs: P.kwargs) -> "BlockingSetHandle":
+        handle = self._thread.call(method(self._twin, *args, **kwargs))
+        return BlockingSetHandle(handle, self._thread)
+
+    return call
+
+
 class BlockingRequestHandle(_Blocking[RequestHandle]):
     def __init__(self, twin: RequestHandle, thread: _LoopThread) -> None:
         super().__init__(twin, thread)
@@ -110,22 +132,31 @@ class BlockingRequestHandle(_Blocking[RequestHandle]):
     allocations = _waits(RequestHandle.allocations)
     release = _waits(RequestHandle.release)
     cancel = _waits(RequestHandle.cancel)
-
-    def events(self) -> Generator[AllocationEvent, None, None]:
-        return self._thread.iterate(self._twin.events())
+    promote = _waits(RequestHandle.promote)
+    launch = _starts(RequestHandle.launch)
+    events = _yields(RequestHandle.events)
 
 
 class BlockingSetHandle(_Blocking[SetHandle]):
     def __init__(self, twin: SetHandle, thread: _LoopThread) -> None:
         super().__init__(twin, thread)
         self.name, self.run, self.counts = twin.name, twin.run, twin.counts
+        self.kind = twin.kind
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     wait = _waits(SetHandle.wait)
     resize = _waits(SetHandle.resize)
     cancel = _waits(SetHandle.cancel)
-
-    def events(self) -> Generator[TaskEvent, None, None]:
-        return self._thread.iterate(self._twin.events())
+    close = _waits(SetHandle.close)
+    tell = _waits(SetHandle.tell)
+    rerun = _starts(SetHandle.rerun)
+    events = _yields(SetHandle.events)
+    logs = _yields(SetHandle.logs)
 
 
 class BlockingClient(_Blocking[Client]):
@@ -153,12 +184,14 @@ class BlockingClient(_Blocking[Client]):
         handle = self._thread.call(self._twin.request(request, timeout=timeout))
         return BlockingRequestHandle(handle, self._thread)
 
-    def submit(
-        self, task_set: SubmitSet, *, timeout: float | None = ANSWER_SECONDS
-    ) -> BlockingSetHandle:
-        handle = self._thread.call(self._twin.submit(task_set, timeout=timeout))
-        return BlockingSetHandle(handle, self._thread)
-
+    submit = _starts(Client.submit)
+    launch = _starts(Client.launch)
+    rerun = _starts(Client.rerun)
+    upload = _waits(Client.upload)
+    tell = _waits(Client.tell)
+    sets = _waits(Client.sets)
+    logs = _yields(Client.logs)
+    promote = _waits(Client.promote)
     release = _waits(Client.release)
     cancel = _waits(Client.cancel)
     sync = _waits(Client.sync)

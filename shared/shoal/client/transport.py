@@ -14,6 +14,7 @@ from shoal.client.errors import GatewayError, UnavailableError
 from shoal.errors import ShoalError
 from shoal.settings import NO_CLUSTER, Settings
 
+JSON = "application/json"
 FIRST_CONTACT_SECONDS = 10.0
 """A gateway that has never answered is more likely a wrong address than a restart."""
 _TIMEOUT = httpx.Timeout(60, connect=5)
@@ -86,13 +87,14 @@ class Transport:
         *,
         params: Mapping[str, Any] | None = None,
         body: bytes | None = None,
+        media_type: str = JSON,
         repeatable: bool = True,
     ) -> Any:
         """The JSON answer. Only a `repeatable` call is sent again once it may have arrived."""
         patience = self.patience()
         while True:
             try:
-                async with self._open(method, path, params, body, _TIMEOUT) as response:
+                async with self._open(method, path, params, body, _TIMEOUT, media_type) as response:
                     return self._json(await response.aread())
             except _NotSentError as error:
                 await patience.pause_or_raise(error)
@@ -117,6 +119,7 @@ class Transport:
         params: Mapping[str, Any] | None,
         body: bytes | None,
         timeout: httpx.Timeout,
+        media_type: str = JSON,
     ) -> AsyncIterator[httpx.Response]:
         try:
             async with self._http.stream(
@@ -124,7 +127,7 @@ class Transport:
                 path,
                 params={name: value for name, value in (params or {}).items() if value is not None},
                 content=body,
-                headers={"Content-Type": "application/json"} if body else None,
+                headers={"Content-Type": media_type} if body else None,
                 timeout=timeout,
             ) as response:
                 self._has_answered = True
