@@ -9,12 +9,17 @@ from shoal.errors import ShoalError
 SECTIONS = {
     "Run work": {
         "run": "Run commands on the cluster and wait for them",
-        "logs": "Show what tasks printed",
+        "logs": "Show or follow what tasks print",
+        "resize": "Change a task set's number of tasks",
+        "tell": "Send a message to a set's tasks",
+        "rerun": "Run again what did not succeed in a batch",
         "cancel": "Cancel a task set or an app",
+        "promote": "Make opportunistic work guaranteed",
         "move": "Move an app to another queue",
     },
     "Look inside": {
         "status": "Show the cluster's health",
+        "sets": "Show the task sets and their progress",
         "queues": "Show each queue's share, use and demand",
         "nodes": "Show the nodes and their room",
         "events": "Follow allocation and task events",

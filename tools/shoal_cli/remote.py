@@ -2,6 +2,7 @@
 
 import asyncio
 import getpass
+import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
@@ -9,7 +10,7 @@ from shoal.errors import ShoalError
 from shoal.topics import SET_APP_PREFIX, app_of_set
 
 if TYPE_CHECKING:
-    from shoal import Client, Explanation
+    from shoal import Client, Explanation, SetStatus
 
 T = TypeVar("T")
 
@@ -17,6 +18,10 @@ BRIEF_RETRY_SECONDS = 5.0
 LONG_RETRY_SECONDS = 600.0
 """For commands that follow work, which goes on while the gateway is away."""
 ANSWER_SECONDS = 30.0
+
+
+class NothingAskedError(ShoalError):
+    """The name has no unfinished request."""
 
 
 def with_client(
@@ -74,7 +79,12 @@ async def find_app(client: "Client", name: str) -> str:
     for app in [name, app_of_set(name)] if could_be_set else [name]:
         if await unfinished_requests(client, app):
             return app
-    raise ShoalError(f"no app or task set named {name!r} has anything running or waiting")
+    raise NothingAskedError(f"no app or task set named {name!r} has anything running or waiting")
+
+
+def set_reasons(sets: list["SetStatus"]) -> list[str]:
+    """What holds sets back before they ask for any room."""
+    return [f"waiting for the set {other}" for each in sets for other in each.waiting_for]
 
 
 def reasons(explanation: "Explanation") -> list[str]:
@@ -86,6 +96,9 @@ def reasons(explanation: "Explanation") -> list[str]:
             # A set's request is the manager's own, and its id tells a person nothing.
             lead = "" if answer.app.startswith(SET_APP_PREFIX) else f"{wait.request_id}: "
             lines.append(f"{lead}{wait.count:,} waiting{where}: {wait.message}")
+            if wait.expected_start is not None:
+                start = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(wait.expected_start))
+                lines.append(f"  expected start: {start}")
         if answer.omitted:
             lines.append(f"and {answer.omitted:,} more requests{where}")
     return lines + [f"the scheduler of {name} did not answer" for name in explanation.silent]

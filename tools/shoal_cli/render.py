@@ -13,6 +13,12 @@ from rich.cells import cell_len
 from shoal.quantities import Quantity, describe_amount, parse_amount
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+DetachFlag = Annotated[
+    bool, typer.Option("--detach", help="Print the set's name and return at once.")
+]
+FollowFlag = Annotated[
+    bool, typer.Option("--follow", "-f", help="Print what every task prints, as it runs.")
+]
 
 # Besides the control characters: line separators, and the marks that reverse a line's direction.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -1,19 +1,19 @@
 """Seeing a task set to its end, for `shoal run`."""
 
 import asyncio
-import base64
 import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass, field
 
-from shoal import Client, GatewayError, SetHandle
+from shoal import Client, GatewayError, SetHandle, ShoalError
 from shoal.messages.task_sets import Counts, Failed, SetFinished, Started, Succeeded, TaskEvent
 from shoal.topics import app_of_set
-from shoal_cli.remote import reasons
-from shoal_cli.render import TaskOutput, note
+from shoal_cli.log_printing import LogPrinter
+from shoal_cli.remote import reasons, set_reasons
+from shoal_cli.render import counted, note
 
 EXPLAIN_AFTER_SECONDS = 4.0
 REMIND_SECONDS = 30.0
@@ -65,51 +65,37 @@ def describe_failure(failure: Failed) -> str:
     return failure.cause if failure.exit_code is None else f"exit code {failure.exit_code}"
 
 
-class AttemptOutput:
-    """Copies one attempt's output from its node, as it grows."""
-
-    def __init__(self, client: Client, attempt: Started | Succeeded | Failed) -> None:
-        self._client = client
-        self._query = attempt.model_dump(include={"set", "run", "index", "attempt", "node"})
-        self.attempt = attempt.attempt
-        self.offset = 0
-        self._output = TaskOutput()
-        self._copying = asyncio.Lock()
-
-    async def copy(self) -> str | None:
-        """Print what is new. Returns why that could not be done, if so."""
-        async with self._copying:
-            while True:
-                try:
-                    answer = await self._client.get("/v1/logs", **self._query, offset=self.offset)
-                except GatewayError as error:
-                    return str(error)
-                for log in answer["logs"]:
-                    data = base64.b64decode(log["data"])
-                    self._output.write(data)
-                    self.offset += len(data)
-                if not answer["truncated"]:
-                    return f"{answer['silent'][0]} did not answer" if answer["silent"] else None
+def _remark(event: TaskEvent) -> str | None:
+    if event.type == "notice":
+        return f"Note: {event.message}."
+    if event.type == "membership" and event.state != "finishing":
+        paused = ", paused" if event.state == "paused" else ""
+        return f"Epoch {event.epoch}: {counted(len(event.members), 'member')}{paused}."
+    return None
 
 
 class Watch:
-    def __init__(self, client: Client, handle: SetHandle, *, for_people: bool) -> None:
+    def __init__(
+        self, client: Client, handle: SetHandle, *, for_people: bool, shows_output: bool
+    ) -> None:
         self._client = client
         self._handle = handle
-        self._for_people = for_people
-        self._shows_output = for_people and handle.counts.total == 1
-        self._output: AttemptOutput | None = None
+        self._for_people, self._shows_output = for_people, shows_output
+        self._is_single = handle.counts.total == 1 and handle.kind == "batch"
         self._last_event = time.monotonic()
+        self._epitaphs: dict[tuple[int, int], str | None] = {}
+        """What to say of an attempt, once both its result and the end of its output have come."""
         self.tally = Tally.starting_at(handle.counts)
 
     async def until_finished(self) -> SetFinished:
-        """The side jobs never end, unless one fails."""
         following = asyncio.create_task(self._follow())
-        jobs = [following, *map(asyncio.create_task, (self._explain_waits(), self._copy_output()))]
+        needed = {following, asyncio.create_task(self._copy_output())}
+        jobs = {*needed, asyncio.create_task(self._explain_waits())}
         try:
-            done, _ = await asyncio.wait(jobs, return_when=asyncio.FIRST_COMPLETED)
-            for job in done:
-                job.result()
+            while needed & jobs:
+                done, jobs = await asyncio.wait(jobs, return_when=asyncio.FIRST_COMPLETED)
+                for job in done:
+                    job.result()
             return following.result()
         finally:
             for job in jobs:
@@ -121,31 +107,37 @@ class Watch:
             async for event in self._handle.events():
                 self._last_event = time.monotonic()
                 self.tally.add(event)
-                if self._shows_output and isinstance(event, Started | Succeeded | Failed):
-                    await self._show_attempt(event)
+                if self._for_people and (remark := _remark(event)):
+                    note(remark)
+                if self._shows_output and isinstance(event, Succeeded | Failed):
+                    self._attempt_ended(event.index, event.attempt, self._epitaph(event))
         assert isinstance(event, SetFinished)
         return event
 
-    async def _show_attempt(self, event: Started | Succeeded | Failed) -> None:
-        if self._output is None or self._output.attempt != event.attempt:
-            self._output = AttemptOutput(self._client, event)
-        if isinstance(event, Started):
-            return
-        output, self._output = self._output, None
-        if problem := await output.copy():
-            note(f"warning: the task's output may be incomplete: {problem}")
-        if isinstance(event, Failed) and not event.final:
-            note(f"Attempt {event.attempt} failed ({describe_failure(event)}); trying again.")
+    def _epitaph(self, event: Succeeded | Failed) -> str | None:
+        if isinstance(event, Succeeded) or event.final or event.cause in ("restarted", "resized"):
+            return None
+        which = "Attempt" if self._is_single else f"Task {event.index}: attempt"
+        return f"{which} {event.attempt} failed ({describe_failure(event)}); trying again."
+
+    def _attempt_ended(self, index: int, attempt: int, epitaph: str | None = None) -> None:
+        if (index, attempt) not in self._epitaphs:
+            self._epitaphs[index, attempt] = epitaph
+        elif remark := self._epitaphs.pop((index, attempt)) or epitaph:
+            note(remark)
 
     async def _copy_output(self) -> None:
-        """Each look is a round trip to the node, so a quiet task is looked at less often."""
-        pause = 1.0
-        while True:
-            await asyncio.sleep(pause)
-            if output := self._output:
-                before = output.offset
-                await output.copy()
-                pause = 1 if output.offset > before else min(1.5 * pause, 5)
+        if not self._shows_output:
+            return
+        printer = LogPrinter(with_index=not self._is_single)
+        try:
+            async with aclosing(self._handle.logs()) as pieces:
+                async for piece in pieces:
+                    printer.add(piece)
+                    if piece.last:
+                        self._attempt_ended(piece.index, piece.attempt)
+        except ShoalError as error:
+            note(f"warning: {error}")
 
     async def _explain_waits(self) -> None:
         said: list[str] = []
@@ -162,6 +154,8 @@ class Watch:
                     lines = reasons(await self._client.why(app_of_set(self._handle.name)))
                 except TimeoutError:
                     lines = ["the router does not answer: see `shoal status`"]
+                if not lines:
+                    lines = set_reasons(await self._client.sets(self._handle.name))
                 if lines and lines != said:
                     note("Nothing is running:")
                     for line in lines:

@@ -1,213 +1,160 @@
-"""`shoal run`: submit commands, and wait for them."""
+"""`shoal run`: submit a task set, and wait for it."""
 
-import asyncio
-import os
-import re
-import secrets
-import shlex
-import signal
-import time
-from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+import json
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shoal.errors import ShoalError
-from shoal.quantities import describe_duration
-from shoal_cli.remote import LONG_RETRY_SECONDS, user_name, with_client
-from shoal_cli.render import JsonFlag, counted, note, print_json, say
+from shoal_cli.render import DetachFlag, FollowFlag, JsonFlag, print_json
 
 if TYPE_CHECKING:
-    from shoal import Client, SetHandle, SubmitSet
-    from shoal.messages.task_sets import SetFinished
-    from shoal_cli.watching import Tally
-
-FAILURES_SHOWN = 5
-INTERRUPTED = 130
-SLOW_SECONDS = 8
+    from shoal import Client, SetHandle
+    from shoal_cli.submission import Submission
 
 app = typer.Typer()
+
+Text = str | None
+Number = int | None
+Texts = list[str] | None
+
+
+def _option(panel: str, what: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=what, metavar=metavar, rich_help_panel=panel)
+
+
+def _flag(panel: str, name: str, what: str) -> Any:
+    return typer.Option(name, help=what, rich_help_panel=panel)
+
+
+TASKS, TOGETHER, SIZE = "Which tasks", "Tasks that work together", "The size of each task"
+PLACE, FAILURE, PROCESS = "Where and when", "Failures and time", "Each task's process"
+tasks, together, size = (partial(_option, panel) for panel in (TASKS, TOGETHER, SIZE))
+place, failure, process = (partial(_option, panel) for panel in (PLACE, FAILURE, PROCESS))
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def run(
-    command: Annotated[list[str], typer.Argument(help="The program and its arguments.")],
-    array: Annotated[
-        str | None, typer.Option(help="Indexes: 1-100, 1,3,5 or 1-7:2. Add %N to run N at once.")
+    context: typer.Context,
+    command: Annotated[Texts, typer.Argument(help="The program and its arguments.")] = None,
+    name: Annotated[Text, typer.Option(help="The task set's name.")] = None,
+    file: Annotated[
+        Text, typer.Option(metavar="YAML", help="The set's fields. Options override them.")
     ] = None,
-    count: Annotated[int | None, typer.Option(help="Run the indexes 0 to COUNT - 1.")] = None,
-    cpu: Annotated[str, typer.Option(help="CPUs for each task, such as 0.5.")] = "1",
-    memory: Annotated[str, typer.Option(help="Memory for each task, such as 4Gi.")] = "0",
-    gpu: Annotated[str, typer.Option(help="GPUs for each task.")] = "0",
-    queue: Annotated[str | None, typer.Option(help="The queue to run in.")] = None,
-    priority: Annotated[int, typer.Option(help="Higher goes first within the queue.")] = 0,
-    duration: Annotated[
-        str | None, typer.Option(help="Stop an attempt after this long, such as 10m.")
+    field: Annotated[
+        Texts, typer.Option(metavar="NAME=YAML", help="Any field of a `submit` message.")
     ] = None,
-    retries: Annotated[int, typer.Option(help="Further tries of a task that fails.")] = 0,
-    name: Annotated[str | None, typer.Option(help="The task set's name.")] = None,
-    env: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A variable. May be repeated.")
-    ] = None,
-    cwd: Annotated[
-        str | None, typer.Option(help="Where tasks run. By default, the current folder.")
-    ] = None,
-    detach: Annotated[
-        bool, typer.Option("--detach", help="Print the set's name and return at once.")
+    detach: DetachFlag = False,
+    follow: FollowFlag = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the message, and submit nothing.")
     ] = False,
     as_json: JsonFlag = False,
+    kind: Annotated[Text, tasks("batch (the default), service or elastic.", "KIND")] = None,
+    array: Annotated[
+        Text, tasks("Indexes: 1-100, 1,3,5 or 1-7:2. Add %N to run N at once.", "INDEXES")
+    ] = None,
+    count: Annotated[Number, tasks("Run the indexes 0 to N - 1.", "N")] = None,
+    each_line: Annotated[
+        Text, tasks("One task for each line, which stands for {}. - is standard input.", "FILE")
+    ] = None,
+    null: Annotated[
+        bool, _flag(TASKS, "--null", "Lines end in NUL, as from `find -print0`, and are exact.")
+    ] = False,
+    parallelism: Annotated[Number, tasks("Run at most so many at once.", "N")] = None,
+    nodes: Annotated[
+        Text, together("An elastic set with one member on each of N nodes, or MIN..MAX.", "N")
+    ] = None,
+    gpus_per_node: Annotated[
+        Number, together("GPUs for each member, with one process for each.", "N")
+    ] = None,
+    min: Annotated[Number, together("The fewest members of an elastic set.", "N")] = None,
+    max: Annotated[Number, together("The most members of an elastic set.", "N")] = None,
+    on_change: Annotated[
+        Text, together("When members come or go: restart (the default) or reform.", "HOW")
+    ] = None,
+    gang: Annotated[bool, _flag(TOGETHER, "--gang", "All tasks start together.")] = False,
+    gang_min: Annotated[Number, together("So many tasks start together.", "N")] = None,
+    gang_within: Annotated[
+        Text, together("Start together, within one node, rack or other label.", "LABEL")
+    ] = None,
+    cpu: Annotated[Text, size("CPUs, such as 0.5. By default, 1 for each process.", "N")] = None,
+    memory: Annotated[Text, size("Memory, such as 4Gi.", "SIZE")] = None,
+    gpu: Annotated[Text, size("Whole GPUs, or a fraction of one.", "N")] = None,
+    resource: Annotated[Texts, size("Any resource that nodes declare.", "NAME=N")] = None,
+    queue: Annotated[Text, place("The queue to run in.", "NAME")] = None,
+    priority: Annotated[Number, place("Higher goes first within the queue.", "N")] = None,
+    node: Annotated[Texts, place("Only on these nodes.", "NAMES")] = None,
+    rack: Annotated[Texts, place("Only in these racks.", "NAMES")] = None,
+    sub_cluster: Annotated[Texts, place("Only in these sub-clusters.", "NAMES")] = None,
+    gpu_model: Annotated[Texts, place("Only on GPUs of these models.", "NAMES")] = None,
+    constraint: Annotated[
+        Text, place("Such as notin,node,db or disk=ssd; or JSON.", "EXPR")
+    ] = None,
+    tag: Annotated[Texts, place("Tags on each task, for constraints to count.", "NAMES")] = None,
+    app_tag: Annotated[Texts, place("The tags' app-tag namespaces.", "NAMES")] = None,
+    one_per_node: Annotated[
+        bool, _flag(PLACE, "--one-per-node", "No two tasks share a node.")
+    ] = False,
+    opportunistic: Annotated[
+        bool, _flag(PLACE, "--opportunistic", "Use idle room, and yield it without warning.")
+    ] = False,
+    enforce_execution_type: Annotated[
+        bool, _flag(PLACE, "--enforce-execution-type", "Stay opportunistic even within the share.")
+    ] = False,
+    after: Annotated[Texts, place("Start once this set has succeeded.", "SET")] = None,
+    after_any: Annotated[Texts, place("Start once this set has finished.", "SET")] = None,
+    after_each: Annotated[
+        Texts, place("Start each index once it has succeeded in this set.", "SET")
+    ] = None,
+    retries: Annotated[Number, failure("Further tries of a task that fails.", "N")] = None,
+    retries_for: Annotated[
+        Texts, failure("A cause's own allowance, such as out_of_memory=0.", "CAUSE=N")
+    ] = None,
+    back_off: Annotated[Text, failure("The first pause before a retry.", "TIME")] = None,
+    max_back_off: Annotated[Text, failure("The longest such pause.", "TIME")] = None,
+    max_failures: Annotated[
+        Number, failure("Stop the set once more tasks than this have failed.", "N")
+    ] = None,
+    duration: Annotated[
+        Text, failure("Stop an attempt after this long, such as 10m.", "TIME")
+    ] = None,
+    deadline: Annotated[Text, failure("Stop the whole set after this long.", "TIME")] = None,
+    request_timeout: Annotated[
+        Text, failure("Ask afresh after so long without room.", "TIME")
+    ] = None,
+    cwd: Annotated[Text, process("Where tasks run. By default, the current folder.", "DIR")] = None,
+    env: Annotated[Texts, process("A variable.", "NAME=VALUE")] = None,
+    output: Annotated[
+        Text, process("A file for its output, such as 'out/{index}.log'.", "PATH")
+    ] = None,
+    upload: Annotated[Text, process("Run in a copy of this folder.", "DIR")] = None,
+    processes: Annotated[Number, process("Copies of the command in each task.", "N")] = None,
 ) -> None:
     """Run a command on the cluster, once for each index, which is in $SHOAL_TASK_INDEX.
 
     Exits with 0 only if every task succeeded. Ctrl-C cancels the tasks.
+    Options that take NAMES, a SET or a NAME= may be repeated.
     """
-    from pydantic import ValidationError
+    from shoal_cli.attending import see_through
+    from shoal_cli.submission import submission
 
-    from shoal import SubmitSet
-    from shoal.validation import explain
-
-    fields = {
-        "set": _name_for(command[0]) if name is None else name,
-        "command": command,
-        "array": array,
-        "count": count,
-        "resources": {"cpu": cpu, "memory": memory, "gpu": gpu},
-        "queue": queue,
-        "user": user_name(),
-        "priority": priority,
-        "duration": duration,
-        "retries": retries,
-        "env": _environment(env or []),
-        "cwd": _folder(cwd),
-    }
-    for text in (*command, *(env or ()), str(fields["cwd"])):
-        if re.search(r"[\ud800-\udfff]", text):
-            raise ShoalError(f"{os.fsencode(text)[:60]!r} is not UTF-8, so it cannot be sent")
-    try:
-        task_set = SubmitSet.model_validate(fields)
-    except ValidationError as error:
-        raise ShoalError(explain(error)) from None
-    action = _detach if detach else _attend
-    raise typer.Exit(with_client(lambda c: action(c, task_set, as_json), LONG_RETRY_SECONDS))
-
-
-def _name_for(program: str) -> str:
-    stem = re.sub(r"[^\w.]+", "-", os.path.basename(program), flags=re.ASCII).strip("-")
-    return f"{stem[:30] or 'run'}-{secrets.token_hex(4)}"
-
-
-def _environment(assignments: list[str]) -> dict[str, str]:
-    variables = {"PATH": os.environ["PATH"]} if "PATH" in os.environ else {}
-    for assignment in assignments:
-        name, equals, value = assignment.partition("=")
-        if not (name and equals):
-            raise ShoalError(f"--env takes NAME=VALUE, not {assignment[:60]!r}")
-        variables[name] = value
-    # The cluster takes an identical `submit` for a repeat, but typing a command again means it.
-    return variables | {"SHOAL_SUBMISSION": secrets.token_hex(8)}
-
-
-def _folder(given: str | None) -> str:
-    try:
-        return os.path.abspath(given or ".")
-    except FileNotFoundError:
-        raise ShoalError("the current folder no longer exists: give --cwd a full path") from None
-
-
-async def _submit(client: "Client", task_set: "SubmitSet") -> "SetHandle":
-    remark = f"Waiting for the cluster to accept {task_set.set}: see `shoal status`."
-    reminder = asyncio.get_running_loop().call_later(SLOW_SECONDS, note, remark)
-    try:
-        return await client.submit(task_set)
-    finally:
-        reminder.cancel()
-
-
-async def _detach(client: "Client", task_set: "SubmitSet", as_json: bool) -> int:
-    handle = await _submit(client, task_set)
-    if as_json:
-        print_json({"set": handle.name, "run": handle.run, "counts": handle.counts.model_dump()})
+    wanted = submission(context.params)
+    if dry_run:
+        _show(wanted)
     else:
-        say(handle.name)
-    return 0
+        start = partial(_submit, wanted)
+        see_through(wanted.task_set.set, start, detach=detach, follow=follow, as_json=as_json)
 
 
-async def _attend(client: "Client", task_set: "SubmitSet", as_json: bool) -> int:
-    from shoal_cli.watching import Watch
+def _show(wanted: "Submission") -> None:
+    from shoal.client.encoding import line_of
+    from shoal.uploads import digest, pack
 
-    began = time.monotonic()
-    interrupted = _catch_interrupts(task_set.set)
-    handle = await _submit(client, task_set)
-    if not as_json and handle.counts.total != 1:
-        note(f"Running {counted(handle.counts.total, 'task')} as {handle.name}.")
-    watch = Watch(client, handle, for_people=not as_json)
-    cancelling = asyncio.create_task(_cancel_when(interrupted, handle))
-    try:
-        finished = await watch.until_finished()
-    except BrokenPipeError:
-        # As in a shell's pipeline, the command ends when its reader has left.
-        interrupted.set()
-        await cancelling
-        raise
-    except ShoalError as error:
-        raise ShoalError(f"{error}; the task set {handle.name!r} was not cancelled") from None
-    finally:
-        cancelling.cancel()
-    if as_json:
-        failures = [failure.model_dump(mode="json") for failure in watch.tally.failures]
-        print_json(finished.model_dump(mode="json", exclude={"type"}) | {"failures": failures})
-    else:
-        _summarise(finished, watch.tally, time.monotonic() - began)
-    return 0 if finished.state == "succeeded" else INTERRUPTED if interrupted.is_set() else 1
+    upload = {"upload": digest(pack(wanted.directory))} if wanted.directory else {}
+    print_json(json.loads(line_of(wanted.task_set)) | upload)
 
 
-def _catch_interrupts(name: str) -> asyncio.Event:
-    """The first signal sets the event, and a second has its usual effect."""
-    loop, interrupted = asyncio.get_running_loop(), asyncio.Event()
-    signals = (signal.SIGINT, signal.SIGTERM)
-
-    def interrupt() -> None:
-        interrupted.set()
-        for number in signals:
-            loop.remove_signal_handler(number)
-        note(f"Cancelling {name}. Press Ctrl-C again to leave without waiting.")
-
-    for number in signals:
-        loop.add_signal_handler(number, interrupt)
-    return interrupted
-
-
-async def _cancel_when(interrupted: asyncio.Event, handle: "SetHandle") -> None:
-    from shoal import RejectedError
-
-    await interrupted.wait()
-    try:
-        with suppress(RejectedError):  # It has just finished by itself.
-            await handle.cancel()
-    except (ShoalError, TimeoutError) as error:
-        note(f"warning: {handle.name} may not be cancelled: {str(error) or 'no answer came'}")
-
-
-def _summarise(finished: "SetFinished", tally: "Tally", seconds: float) -> None:
-    from shoal_cli.watching import describe_failure
-
-    counts, name = finished.counts, shlex.quote(finished.set)
-    if finished.state == "succeeded":
-        if counts.total != 1:
-            note(f"{counted(counts.total, 'task')} succeeded in {describe_duration(seconds)}.")
-            note(f"Their output: shoal logs {name}")
-        return
-    note(
-        f"{finished.set} {finished.state} after {describe_duration(seconds)}: "
-        f"{counts.succeeded:,} succeeded, {counts.failed:,} failed, {counts.cancelled:,} cancelled."
-    )
-    if finished.reason and (counts.cancelled or not tally.failures):
-        note(f"  {finished.reason}")
-    for failure in tally.failures[:FAILURES_SHOWN]:
-        tries = f", attempt {failure.attempt}" if failure.attempt > 1 else ""
-        note(f"  task {failure.index} on {failure.node}{tries}: {describe_failure(failure)}")
-    if counts.failed > FAILURES_SHOWN and tally.causes:
-        causes = ", ".join(f"{n:,} {cause}" for cause, n in tally.causes.most_common())
-        note(f"  and {counts.failed - FAILURES_SHOWN:,} more; by cause, in all: {causes}")
-    if tally.failures:
-        note(f"To see a task's output: shoal logs {name} {tally.failures[0].index}")
+async def _submit(wanted: "Submission", client: "Client") -> "SetHandle":
+    upload = {"upload": await client.upload(wanted.directory)} if wanted.directory else {}
+    return await client.submit(wanted.task_set.model_copy(update=upload))

@@ -1,14 +1,17 @@
 """`shoal why`: ask the code that decides why work waits."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shoal_cli.remote import find_app, reasons, with_client
-from shoal_cli.render import JsonFlag, print_json, say
+from shoal.client.errors import GatewayError
+from shoal.topics import SET_APP_PREFIX, app_of_set
+from shoal_cli.remote import NothingAskedError, find_app, reasons, set_reasons, with_client
+from shoal_cli.render import JsonFlag, counted, print_json, say
 
 if TYPE_CHECKING:
-    from shoal import Client, Explanation
+    from shoal import Client, SetStatus
 
 app = typer.Typer()
 
@@ -18,13 +21,25 @@ def why(
     name: Annotated[str, typer.Argument(metavar="APP", help="An app, or a task set.")],
     as_json: JsonFlag = False,
 ) -> None:
-    """Explain, for each request that waits, what holds it back."""
+    """Explain, for each request that waits, what holds it back and when it should start."""
+    with_client(lambda client: _explain(client, name, as_json))
 
-    async def ask(client: "Client") -> tuple[str, "Explanation"]:
+
+async def _explain(client: "Client", name: str, as_json: bool) -> None:
+    from shoal import Explanation
+
+    sets = []
+    try:
         found = await find_app(client, name)
-        return found, await client.why(found)
-
-    found, explanation = with_client(ask)
+        explanation = await client.why(found)
+    except NothingAskedError:
+        # A set asks for nothing while it waits for another, or for the time of a retry.
+        if not (sets := await client.sets(name.strip().removeprefix(SET_APP_PREFIX))):
+            raise
+        found, explanation = app_of_set(sets[0].name), Explanation()
+    if not sets and found.startswith(SET_APP_PREFIX):
+        with suppress(GatewayError):
+            sets = await client.sets(found.removeprefix(SET_APP_PREFIX))
     if as_json:
         requests = [
             wait.model_dump() | {"sub_cluster": answer.sub_cluster}
@@ -34,7 +49,19 @@ def why(
         omitted = sum(answer.omitted for answer in explanation.answers)
         print_json(
             {"app": found, "requests": requests, "omitted": omitted, "silent": explanation.silent}
+            | {"set": sets[0].model_dump(mode="json") if sets else None}
         )
     else:
-        for line in reasons(explanation) or [f"Nothing of {name} is waiting for resources."]:
+        for line in [*set_reasons(sets), *reasons(explanation)] or [_idle(name, sets)]:
             say(line)
+
+
+def _idle(name: str, sets: list["SetStatus"]) -> str:
+    nothing = f"Nothing of {name} is waiting for resources"
+    if sets and sets[0].finished is not None:
+        reason = f" ({sets[0].reason})" if sets[0].reason else ""
+        return f"{nothing}: it has finished as {sets[0].state}{reason}."
+    if sets and (waiting := sets[0].counts.waiting):
+        causes = "its limit on tasks at once, a pause before a retry, or arguments yet to come"
+        return f"{nothing}. The set holds back {counted(waiting, 'task')} itself, for {causes}."
+    return f"{nothing}."

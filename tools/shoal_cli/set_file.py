@@ -1,0 +1,82 @@
+"""A set's fields from a YAML file, and errors that name the line or option that gave each."""
+
+import re
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from shoal.config.document import Location, Place, Section, place_of, read_bytes
+from shoal.config.yaml_file import parse_yaml
+from shoal.errors import ShoalError
+from shoal.validation import Input, at, lower_case, problems
+
+M = TypeVar("M", bound=Input)
+
+_NOT_TEXT_ITSELF = ("enforce_execution_type", "gang", "one_per_node", "constraint")
+"""The fields in which `true` and `false` are not just words."""
+_NAMED_FIRST = re.compile(r"unknown field '([^']*)'|(\w+)[.:]")
+
+
+def parse_fields(content: bytes, source: str) -> Section:
+    try:
+        fields = parse_yaml(content, Path(source))
+    except ShoalError as error:
+        raise ShoalError(str(error).replace("`queues:`", "`command:`")) from None
+    for name, value in list(fields.items()):
+        if name not in _NOT_TEXT_ITSELF:
+            fields[name] = _as_words(value)
+    if "type" in fields:
+        fields["type"] = lower_case(fields["type"])
+    return fields
+
+
+def read_fields(path: str) -> Section:
+    fields = parse_fields(read_bytes(Path(path)), path)
+    if not fields:
+        raise Place(path).error("is empty: it needs at least `command: [PROGRAM, ARGUMENT]`")
+    return fields
+
+
+def _as_words(value: Any) -> Any:
+    """`[true]` is a command, and `DEBUG: false` is a variable's text."""
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            value[key] = _as_words(value[key])
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def validated(model: type[M], fields: Section, source: str | None) -> M:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        causes = [
+            _cause(fields, source, location, cause, details["type"], details["input"])
+            for (location, cause), details in zip(problems(error), error.errors(), strict=False)
+            if location[-1:] != ("bool",)  # Of `gang`, whose other reading says more.
+        ]
+        raise ShoalError("\n".join(causes)) from None
+
+
+def _cause(
+    fields: Section, source: str | None, location: Location, cause: str, kind: str, value: object
+) -> str:
+    location = tuple(step for step in location if not str(step).startswith("function-"))
+    named = _NAMED_FIRST.match(cause)
+    place = place_of(fields, (*location, named[1] or named[2]) if named else location, Path())
+    if value is None:
+        cause = "has no value: give one, or remove it"
+    elif kind == "tuple_type":
+        cause = (
+            "should be a list, such as [python, fit.py]"
+            if "command" in location
+            else ("should be a list, such as [a, b]")
+        )
+    elif kind == "string_type":
+        cause = "should be text: put it in quotes"
+    elif kind in ("dict_type", "model_type"):
+        cause = "should be a mapping, such as {key: value}"
+    if place == Place(str(Path())):
+        return Place(source).says(at(location, cause)) if source else at(location, cause)
+    is_option = not place.line and place.file != "--field"
+    return place.says(cause if is_option else at(location, cause))
