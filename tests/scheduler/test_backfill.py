@@ -98,3 +98,31 @@ def test_a_blocked_child_does_not_cost_its_sibling_the_parents_turn():
     h.run_until(1)
     h.send(add("ours", "team.cpu", 20), add("theirs", "other", 20))
     assert h.held() == {"gpus": 2, "ours": 5, "theirs": 5}
+
+
+@pytest.mark.parametrize(("order", "second"), [("smallest", "short"), ("arrival", "long")])
+def test_a_short_request_inherits_the_reservation_before_a_slightly_older_long_one(order, second):
+    h = Harness(nodes=nodes(1, cpu=4), backfill={"order": order})
+    h.ask("running", count=3, duration=50)
+    for at, name, duration in [
+        (1, "first", 10),
+        (2, "long", 200),
+        (3, "short", 9),
+        (30, "late", 9),
+    ]:
+        h.run_until(at)
+        h.ask(name, count=4, terms=GANG, duration=duration)
+    h.run_until(1000)
+    times = started(h)
+    assert (times["first"], times[second]) == (50, 60) and times["long"] < times["late"]
+
+
+def test_a_reserved_request_is_not_hidden_by_an_older_one_of_its_shape():
+    h = Harness(nodes=nodes(4, cpu=1), backfill={"reservations": 4, "order": "arrival"})
+    h.ask("running", count=3, duration=50)
+    h.ask("old", count=2, terms=GANG, duration=10)
+    h.ask("older-shape", count=4, terms=GANG, duration=10)
+    h.ask("same-shape", count=4, terms=GANG, duration=10)
+    h.ask("in-time", count=1, duration=10)
+    h.run_until(200)
+    assert len(started(h)) == 5 and started(h)["in-time"] == 0
