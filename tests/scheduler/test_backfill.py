@@ -112,6 +112,8 @@ def test_a_short_request_inherits_the_reservation_before_a_slightly_older_long_o
     ]:
         h.run_until(at)
         h.ask(name, count=4, terms=GANG, duration=duration)
+        h.ask(f"behind-{name}", duration=1000)
+        h.cancel(f"behind-{name}")
     h.run_until(1000)
     times = started(h)
     assert (times["first"], times[second]) == (50, 60) and times["long"] < times["late"]

@@ -175,3 +175,13 @@ def test_routers_hear_of_each_agents_labels():
     assert {(m["node"], m["state"]) for m in told} == {("m", "open")}
     h.send(add("a", terms=Terms(constraint=on(node="m"))))
     assert where(h, "a") == ["m"]
+
+
+def test_apps_with_the_same_tags_are_told_apart_once_a_constraint_names_one():
+    h = Harness(nodes=nodes(1, cpu=3))
+    h.ask("filler", count=3)
+    h.send(*(add(name, terms=Terms(tags=["x"])) for name in ("a", "b")))
+    shy = Terms(constraint=apart("x", namespace="app-id", of="a"))
+    h.ask("shy", priority=1, terms=shy)
+    h.cancel("filler")
+    assert h.held() == {"shy": 1, "b": 1}

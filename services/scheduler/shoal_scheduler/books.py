@@ -144,6 +144,18 @@ class Books:
             if terms.gang:
                 request.gang = app.requests[request.id].gang or Gang(terms.gang_min)
                 request.gang.members.append(request)
+            self._count_names(request, +1)
+
+    def _count_names(self, request: Request, sign: int) -> None:
+        named = self.shaper.named
+        for key in sorted(request.badge.named_apps()) if request.badge else ():
+            named[key] += sign
+            if not named[key]:
+                del named[key]
+            elif sign > 0 and named[key] == 1:
+                for other in [r for app in self.apps.get(key, ()) for r in app.requests.values()]:
+                    if other.waiting and other.badge:
+                        self._reshape(other)
 
     def app_in(self, queue: Queue, tenant: str, name: str) -> App | None:
         return next((app for app in self.apps.get((tenant, name), ()) if app.queue is queue), None)
@@ -242,6 +254,7 @@ class Books:
             self.touched.requests[member.number] = None
             if member.terms:
                 self.touched.terms[member.number] = None
+                self._count_names(member, -1)
         if not request.app.requests:
             self._close_app(request.app)
 

@@ -45,7 +45,7 @@ class Line:
         heapify(self._heap)
 
     def pop(self, shapes: int) -> Request | None:
-        """The first that still waits. Those before it that have none of these shapes are dropped."""
+        """The first that still waits. Those before it with none of these shapes are dropped."""
         heap = self._heap
         while heap:
             key, request = heap[0]

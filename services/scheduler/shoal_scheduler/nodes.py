@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING
 
-from shoal.constraints.meaning import could_hold
-from shoal.constraints.model import NODE, RACK
+from shoal.constraints.meaning import could_hold, walk
+from shoal.constraints.model import NODE, RACK, AnyOf, Constraint, Label, TagCount
 from shoal.control import Drain
 from shoal.quantities import Amounts
 from shoal_scheduler.devices import usable, with_devices
@@ -134,7 +134,7 @@ class NodeIndex:
         if node.open:
             add(self.capacity, node.capacity, sign)
         if sign > 0:
-            node.excluded = _excluded(node, self._shapes)
+            node.excluded = _excluded(node, _demands(self._shapes))
         self._shapes_version = -1
 
     def update(self, node: Node) -> None:
@@ -160,7 +160,7 @@ class NodeIndex:
         self.wake()
         fresh, self._shapes.fresh = self._shapes.fresh, []
         others = ~sum(shape.bit for shape in fresh)
-        fussy = [shape for shape in fresh if shape.constraint or shape.rules.within]
+        fussy = _demands(fresh)
         for node in self:
             node.excluded = node.excluded & others | (_excluded(node, fussy) if fussy else 0)
             node.barred = 0
@@ -194,15 +194,32 @@ class NodeIndex:
         return mask & ~(node.excluded | node.barred)
 
 
-def _excluded(node: Node, shapes: Iterable[Shape]) -> int:
-    mask = 0
+Demands = dict[tuple[Constraint | None, str | None], int]
+"""The shapes that labels could rule out, by their constraint and `within`."""
+
+
+def _demands(shapes: Iterable[Shape]) -> Demands:
+    demands: Demands = {}
     for shape in shapes:
-        constraint, within = shape.constraint, shape.rules.within
-        if (within and node.label(within) is None) or (
-            constraint and not could_hold(constraint, node.label)
-        ):
-            mask |= shape.bit
-    return mask
+        if shape.rules.within or any(map(_reads_a_label, walk(shape.constraint))):
+            key = (shape.constraint, shape.rules.within)
+            demands[key] = demands.get(key, 0) | shape.bit
+    return demands
+
+
+def _reads_a_label(part: Constraint) -> bool:
+    if isinstance(part, TagCount):
+        return part.scope not in (NODE, RACK)
+    return isinstance(part, Label) or (isinstance(part, AnyOf) and not part.any)
+
+
+def _excluded(node: Node, demands: Demands) -> int:
+    return sum(
+        mask
+        for (constraint, within), mask in demands.items()
+        if (within and node.label(within) is None)
+        or (constraint and not could_hold(constraint, node.label))
+    )
 
 
 def _slots(hosts: list[tuple[Size, int]], amounts: Amounts) -> int:

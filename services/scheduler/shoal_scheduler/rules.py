@@ -26,6 +26,11 @@ class Badge:
     alternatives: bool
     """Whether one part of the guard can make up for another."""
 
+    def named_apps(self) -> set[tuple[str, str]]:
+        """Those that its counts tell apart from the rest."""
+        named = (leaf for leaf in self.leaves if leaf.namespace not in ("all", "app-tag"))
+        return {(self.tenant, leaf.of or self.app) for leaf in named}
+
     def key(self, leaf: TagCount) -> TagKey:
         """The count that its leaf reads. For `not-self`, its own app's is then taken off."""
         if leaf.namespace in ("all", "not-self"):
@@ -38,6 +43,11 @@ class Badge:
         """Whether its leaf counts an allocation with the other badge."""
         left_out = leaf.namespace == "not-self" and other.app == self.app
         return not left_out and self.key(leaf) in other.keys
+
+
+ANY_APP = ""
+"""Stands for the app in a shape's badge, unless some constraint names that app. So a thousand
+apps with the same tags are one shape."""
 
 
 def badge_of(tenant: str, app: str, terms: Terms | None) -> Badge | None:

@@ -1,12 +1,13 @@
 """The shape that a request has now: it changes as fallbacks open, and as a gang starts."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from sortedcontainers import SortedDict
 
 from shoal.constraints.meaning import stages
 from shoal.constraints.model import AllOf, Constraint, Label
-from shoal_scheduler.rules import loosenings
+from shoal_scheduler.rules import ANY_APP, badge_of, loosenings
 from shoal_scheduler.schedulable import Batch, Gang, Request
 from shoal_scheduler.shapes import Rules, Shape, Shapes, size_of
 
@@ -31,6 +32,8 @@ def next_batch(gang: Gang, scale: Mapping[str, float]) -> Batch:
 
 class Shaper:
     def __init__(self, shapes: Shapes) -> None:
+        self.named: Counter[tuple[str, str]] = Counter()
+        """By tenant and app, how many requests have a constraint that names it."""
         self._shapes = shapes
         self._alarms: SortedDict[tuple[float, int], Request] = SortedDict()
         self._alarm_of: dict[Request, float] = {}
@@ -58,7 +61,10 @@ class Shaper:
         if terms is None:
             return self._shapes.get(amounts, needs_agent)
         constraints = loosenings(terms.constraint, self._stage(request, terms.constraint, now))
-        rules = Rules(tuple(constraints), request.badge)
+        app, badge = request.app, request.badge
+        if badge and (app.tenant, app.name) not in self.named:
+            badge = badge_of(app.tenant, ANY_APP, terms)
+        rules = Rules(tuple(constraints), badge)
         if request.gang:
             rules = _for_gang(request, request.gang, terms.within, rules)
         return self._shapes.get(amounts, needs_agent, rules)
