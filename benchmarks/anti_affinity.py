@@ -4,7 +4,8 @@
 
 N allocations that may not share a node are placed on N nodes, each of which has room for many. The
 CPU time is that of the production router and scheduler, from the requests to their last event. The
-two sizes are run in alternating rounds, and the figure is the ratio of their medians.
+two sizes are run in alternating rounds, and the figure is the ratio of their medians. A case fails
+at once if it is already past the target at four times the small size.
 """
 
 import gc
@@ -57,6 +58,11 @@ def main() -> int:
     print(f"{SMALL:,} on {SMALL:,} nodes, and {LARGE:,} on {LARGE:,}; the target is {MOST_RATIO}.")
     ratios = []
     for name, batches in CASES.items():
+        small, probe = (seconds(n, batches(n)) for n in (SMALL, 4 * SMALL))
+        if probe > MOST_RATIO * small:
+            ratios.append(probe / small)
+            print(f"{name}: MISSED, with a ratio of {ratios[-1]:.1f} at only {4 * SMALL:,}")
+            continue
         rounds = [[seconds(n, batches(n)) for n in (SMALL, LARGE)] for _ in range(ROUNDS)]
         small, large = (statistics.median(times) for times in zip(*rounds, strict=True))
         ratios.append(large / small)
