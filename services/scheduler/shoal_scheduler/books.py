@@ -178,7 +178,7 @@ class Books:
             self.reservations.drop_for(request)
         while len(request.holds) > count:
             self.holds.drop(request.holds[-1])
-        self._line_up(request, count)
+        self.line_up(request, count)
         self.count_live(request, 0)
         self._close_if_done(request)
 
@@ -200,49 +200,14 @@ class Books:
         shape, waiting = self.shaper.shape_for(request, self.now), request.waiting
         if shape is not request.shape:
             self.reservations.drop_for(request)
-            self._line_up(request, 0)
+            self.line_up(request, 0)
             request.shape = shape
-            self._line_up(request, waiting)
+            self.line_up(request, waiting)
 
-    def _line_up(self, request: Request, count: int) -> None:
+    def line_up(self, request: Request, count: int) -> None:
         (self.borrowers if request.opportunistic else request.app).set_waiting(request, count)
         request.app.changed()
         self.touched.requests[request.number] = request
-
-    def move(self, app: App, queue: Queue) -> None:
-        """Carry an app's requests over to another leaf, with all that they hold."""
-        target = self.app_in(queue, app.tenant, app.name)
-        if target is None:
-            target = App(app.tenant, app.name, queue, app.user, self.number(), app.start_time)
-            self.enter_app(target, admitted=app.admitted)
-        elif app.admitted and not target.admitted:
-            self.admission.leave(target)
-            self.admission.admit(target)
-            self.touched.apps[target.number] = target
-        self.announcer.flush()
-        # What is spare under a maximum was worked out with the app where it is.
-        self.reservations.clear()
-        for request in app.requests.values():
-            self.holds.drop_all(request)
-        for request in list(app.requests.values()):
-            waiting = request.waiting
-            self._line_up(request, 0)
-            self._charge_queues(request, -1)
-            request.app = target
-            request.meter = self.meters.get(app.tenant, queue.name, request.user)
-            target.requests[request.key] = app.requests.pop(request.key)
-            self._charge_queues(request, +1)
-            self._line_up(request, waiting)
-        app.changed()
-        self._close_app(app)
-
-    def _charge_queues(self, request: Request, sign: int) -> None:
-        amounts = request.shape.amounts
-        charged = [a for a in request.allocations.values() if not a.borrowed]
-        request.app.charge(amounts, sign * len(charged))
-        for member in request.app.lineage():
-            add(member.leaving, amounts, sign * sum(1 for a in charged if a.ending))
-        self._meter(request, sign * len(request.allocations))
 
     def _close_if_done(self, request: Request) -> None:
         if request.waiting or request.allocations:
@@ -256,9 +221,9 @@ class Books:
                 self.touched.terms[member.number] = None
                 self._count_names(member, -1)
         if not request.app.requests:
-            self._close_app(request.app)
+            self.close_app(request.app)
 
-    def _close_app(self, app: App) -> None:
+    def close_app(self, app: App) -> None:
         key = (app.tenant, app.name)
         self.apps[key].remove(app)
         if not self.apps[key]:
@@ -299,7 +264,7 @@ class Books:
         self.last_allocation += 1
         allocation = Allocation(self.last_allocation, request, node, self.now, gpus, borrowed)
         self.enter_allocation(allocation)
-        self._meter(request, +1)
+        self.meter(request, +1)
         self.touched.allocations[allocation.number] = allocation
         self.announcer.granted(allocation)
 
@@ -366,7 +331,7 @@ class Books:
         del self.allocations[number], request.allocations[number], node.allocations[number]
         self._occupy(allocation, -1)
         self.count_live(request, -1)
-        self._meter(request, -1)
+        self.meter(request, -1)
         if request.duration is not None:
             self.expiries.discard((allocation.started + request.duration, number))
         request.app.changed()
@@ -399,7 +364,7 @@ class Books:
             request.gang.live += more
             self._stale_gangs[request.gang] = None
 
-    def _meter(self, request: Request, sign: int) -> None:
+    def meter(self, request: Request, sign: int) -> None:
         meter = request.meter
         meter.change(request.shape.amounts, sign, self.now)
         self.touched.meters[meter] = self.meters.unreported[meter] = None

@@ -4,7 +4,6 @@ from typing import Any
 
 from shoal.control import Control
 from shoal.core import Outbox, Tables
-from shoal.quantities import Amounts, describe, describe_amount
 from shoal.topics import Layout, Topic
 from shoal.wire import routing
 from shoal.wire.nodes import Heartbeat, Leave, Probe, Stopped
@@ -14,10 +13,9 @@ from shoal_scheduler.announcer import Announcer
 from shoal_scheduler.books import Books
 from shoal_scheduler.lending import promote
 from shoal_scheduler.membership import Membership
+from shoal_scheduler.moving import broken_limit, move
 from shoal_scheduler.preemption import Preemptor
-from shoal_scheduler.queues import Queue
 from shoal_scheduler.schedulable import Allocation, App, Request
-from shoal_scheduler.shapes import add
 from shoal_scheduler.why import explain
 
 
@@ -203,9 +201,9 @@ class SubCluster:
     def _move(self, message: routing.MoveApp, apps: list[App]) -> None:
         target = self.books.hierarchy.queue(message.queue)
         moving = [app for app in apps if app.queue is not target]
-        refusal = None if message.force else _broken_limit(self.books, moving, target)
+        refusal = None if message.force else broken_limit(self.books, moving, target)
         for app in () if refusal else moving:
-            self.books.move(app, target)
+            move(self.books, app, target)
         self.books.hierarchy.prune(target)
         self._announcer.tell_router(
             routing.MoveAnswer(
@@ -215,20 +213,3 @@ class SubCluster:
 
     def _answer(self, type: str, message: routing.AboutApp, fields: dict[str, Any]) -> None:
         self._announcer.event(type, message.tenant, message.app, None, fields)
-
-
-def _broken_limit(books: Books, apps: list[App], target: Queue) -> str | None:
-    for queue in target.ancestry():
-        newcomers = [app for app in apps if queue not in app.lineage()]
-        usage: Amounts = {}
-        for app in newcomers:
-            add(usage, app.usage)
-        for name, room in queue.headroom().items():
-            if usage.get(name, 0) > max(room, 0):
-                return (
-                    f"the app holds {describe({name: usage[name]})}, and {queue.name} has "
-                    f"{describe_amount(name, max(room, 0))} left under its maximum"
-                )
-        if any(app.admitted for app in newcomers) and books.admission.is_shut(queue):
-            return f"{queue.name} is at its limit of {queue.spec.max_running_apps} running apps"
-    return None

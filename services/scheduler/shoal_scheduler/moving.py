@@ -1,0 +1,61 @@
+"""Moving an app to another leaf."""
+
+from shoal.quantities import Amounts, describe, describe_amount
+from shoal_scheduler.books import Books
+from shoal_scheduler.queues import Queue
+from shoal_scheduler.schedulable import App, Request
+from shoal_scheduler.shapes import add
+
+
+def broken_limit(books: Books, apps: list[App], target: Queue) -> str | None:
+    for queue in target.ancestry():
+        newcomers = [app for app in apps if queue not in app.lineage()]
+        usage: Amounts = {}
+        for app in newcomers:
+            add(usage, app.usage)
+        for name, room in queue.headroom().items():
+            if usage.get(name, 0) > max(room, 0):
+                return (
+                    f"the app holds {describe({name: usage[name]})}, and {queue.name} has "
+                    f"{describe_amount(name, max(room, 0))} left under its maximum"
+                )
+        if any(app.admitted for app in newcomers) and books.admission.is_shut(queue):
+            return f"{queue.name} is at its limit of {queue.spec.max_running_apps} running apps"
+    return None
+
+
+def move(books: Books, app: App, queue: Queue) -> None:
+    """Carry an app's requests over to another leaf, with all that they hold."""
+    target = books.app_in(queue, app.tenant, app.name)
+    if target is None:
+        target = App(app.tenant, app.name, queue, app.user, books.number(), app.start_time)
+        books.enter_app(target, admitted=app.admitted)
+    elif app.admitted and not target.admitted:
+        books.admission.leave(target)
+        books.admission.admit(target)
+        books.touched.apps[target.number] = target
+    books.announcer.flush()
+    # What is spare under a maximum was worked out with the app where it is.
+    books.reservations.clear()
+    for request in app.requests.values():
+        books.holds.drop_all(request)
+    for request in list(app.requests.values()):
+        waiting = request.waiting
+        books.line_up(request, 0)
+        _charge_queues(books, request, -1)
+        request.app = target
+        request.meter = books.meters.get(app.tenant, queue.name, request.user)
+        target.requests[request.key] = app.requests.pop(request.key)
+        _charge_queues(books, request, +1)
+        books.line_up(request, waiting)
+    app.changed()
+    books.close_app(app)
+
+
+def _charge_queues(books: Books, request: Request, sign: int) -> None:
+    amounts = request.shape.amounts
+    charged = [a for a in request.allocations.values() if not a.borrowed]
+    request.app.charge(amounts, sign * len(charged))
+    for member in request.app.lineage():
+        add(member.leaving, amounts, sign * sum(1 for a in charged if a.ending))
+    books.meter(request, sign * len(request.allocations))
