@@ -98,9 +98,7 @@ def _settings(given: Mapping[str, Any]) -> Iterator[Setting]:
         yield ("after",), after, "--after"
     yield from _per_node(given)
     for name, text in (_pair("--field", each) for each in given.get("field", ())):
-        source = f"{json.dumps(name)}: {text}".encode(errors="surrogateescape")
-        value = parse_fields(source, "--field")[name]
-        yield (name,), json.loads(json.dumps(value)), "--field"  # Without its line numbers.
+        yield (name,), _field(name, text), "--field"
     if "each_line" in given:
         yield ("arguments",), read_lines(given["each_line"], null="null" in given), "--each-line"
     elif "null" in given:
@@ -112,6 +110,14 @@ def _pair(option: str, assignment: str) -> tuple[str, str]:
     if not (name and equals):
         raise ShoalError(f"{option} takes NAME=VALUE, not {assignment[:60]!r}")
     return name, value
+
+
+def _field(name: str, text: str) -> object:
+    try:
+        value = parse_fields(f"{json.dumps(name)}: {text}".encode(), "--field")[name]
+    except ShoalError as error:
+        raise ShoalError(f"--field {name}: {str(error).partition(': ')[2]}") from None
+    return json.loads(json.dumps(value))  # Without line numbers, which would name no file.
 
 
 def _constraint(text: str) -> object:

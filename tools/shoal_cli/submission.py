@@ -29,13 +29,24 @@ def submission(options: Mapping[str, Any]) -> Submission:
     _check_text(options)
     source = options["file"]
     fields = Section() if source is None else read_fields(source)
+    sized = "resources" in fields
     apply_options(fields, options)
+    if not sized:  # As in a message, a resource that a file leaves out of its list is zero.
+        _give_cpus(fields)
     if source is None and "command" not in fields:
         raise ShoalError("give a command after --, or a set's --file")
     task_set, directory = _validated(fields, source)
     if task_set.arguments is not None:
         _check_arguments(task_set, place_of(fields, ["arguments"], Path()))
     return Submission(_as_caller(task_set, directory), directory)
+
+
+def _give_cpus(fields: Section) -> None:
+    """One for each of a task's processes, unless an option says otherwise."""
+    resources, processes = fields.get("resources", {}), str(fields.get("processes", 1))
+    if isinstance(resources, dict):
+        cpu = int(processes) if re.fullmatch(r"[1-9]\d{0,2}", processes) else 1
+        fields["resources"] = overlay({"cpu": cpu}, resources)
 
 
 def _validated(fields: Section, source: str | None) -> tuple[SubmitSet, Path | None]:
@@ -47,12 +58,6 @@ def _validated(fields: Section, source: str | None) -> tuple[SubmitSet, Path | N
     command = fields.get("command")
     program = str(command[0]) if isinstance(command, list) and command else ""
     fields.setdefault("set", _name_for(program))
-    # A task has one CPU for each of its processes, unless it is told otherwise.
-    resources = fields.setdefault("resources", Section())
-    if isinstance(resources, dict) and "cpu" not in (name.strip().lower() for name in resources):
-        processes = str(fields.get("processes", 1))
-        cpu = int(processes) if re.fullmatch(r"[1-9]\d{0,2}", processes) else 1
-        fields["resources"] = overlay({"cpu": cpu}, resources)
     return validated(SubmitSet, fields, source), directory
 
 

@@ -45,7 +45,7 @@ class Tally:
             self.succeeded += 1
         elif isinstance(event, Failed):
             self.running.discard(event.index)
-            if event.final and event.cause != "cancelled":
+            if event.final and event.cause not in ("cancelled", "resized"):
                 self.failed += 1
                 self.causes[event.cause] += 1
                 if len(self.failures) < FAILURES_KEPT:

@@ -52,6 +52,8 @@ class Selection(Input):
 
     def line(self, record: Record) -> bytes | None:
         """The record as one line of JSON, if it is one of the chosen events."""
+        if self.set and record.key and not record.key.endswith(self.set.encode()):
+            return None  # Spares the parsing of other sets' events, when the past is read.
         try:
             event = from_json(record.value, allow_inf_nan=False)
         except ValueError:

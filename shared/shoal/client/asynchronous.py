@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -106,8 +106,8 @@ class Client:
         *,
         timeout: float | None = ANSWER_SECONDS,
     ) -> list[Allocation]:
-        """Make allocations guaranteed. Returns them, less any that have ended."""
-        orders = [Promote(app=app, allocations=ids) for ids in _ids(allocations)]
+        """Make allocations guaranteed. Returns them, less any that the app does not hold."""
+        named = dict.fromkeys(name for ids in _ids(allocations) for name in ids)
         promoted: dict[str, Allocation] = {}
         synced = SyncAnswer()
 
@@ -117,9 +117,11 @@ class Client:
             return (isinstance(event, Rejected) and event.request_id is None) or synced.add(event)
 
         async with asyncio.timeout(timeout):
-            # An allocation that has ended gets no answer, so a `sync` marks the end of them.
+            state = await self.sync(app, timeout=None)
+            held = (a.id for group in state.allocations.values() for a in group if a.id in named)
+            orders = [Promote(app=app, allocations=ids) for ids in _ids(held)]
+            # One that ends meanwhile gets no answer, so a `sync` marks the end of the answers.
             await _first(await self._tell_app(*orders, Sync(app=app)), answers)
-        named = dict.fromkeys(name for order in orders for name in order.allocations)
         return [promoted[name] for name in named if name in promoted]
 
     async def cancel(self, app: str, request_id: str | None = None) -> None:
@@ -311,12 +313,16 @@ class Client:
                 return refused or not unanswered
             return False
 
-        await self.publish(pieces)
         try:
+            await self.publish(pieces)
             await _first(self.task_events(set=pieces[0].set, cursor=cursor), answers)
-        except RejectedError as error:
-            if error.reason != "finished":  # A set that was stopped meanwhile says so itself.
-                raise
+        except (ShoalError, asyncio.CancelledError) as error:
+            if isinstance(error, RejectedError) and error.reason == "finished":
+                return  # A set that was stopped meanwhile says so itself.
+            # Left alone, the set would wait for the rest for ever.
+            with suppress(ShoalError, TimeoutError):
+                await asyncio.wait_for(self.publish([CancelSet(set=pieces[0].set)]), 5)
+            raise
 
 
 def _ids(allocations: Iterable[Allocation | str]) -> list[tuple[str, ...]]:
