@@ -92,7 +92,7 @@ class Books:
             self._choice_name, self.choice = name, node_choice(name, self.nodes)
             for app in (app for namesakes in self.apps.values() for app in namesakes):
                 for request in app.requests.values():
-                    self.choice.observe(request.shape, request.waiting + len(request.allocations))
+                    self.choice.observe(request, request.waiting + len(request.allocations))
 
     # Apps and requests
 
@@ -105,7 +105,7 @@ class Books:
     def add(self, message: Add) -> None:
         if request := self.request(message.tenant, message.app, message.request_id):
             self.set_waiting(request, request.waiting + message.count)
-            return self.choice.observe(request.shape, message.count)
+            return self.choice.observe(request, message.count)
         queue = self.hierarchy.queue(message.queue)
         app = self.app_in(queue, message.tenant, message.app)
         if app is None:
@@ -132,7 +132,7 @@ class Books:
             self.enter_request(request)
         for request, part in reversed(list(zip(requests, parts, strict=True))):
             self.set_waiting(request, part.count)
-            self.choice.observe(request.shape, part.count)
+            self.choice.observe(request, part.count)
         return None
 
     def enter_request(self, request: Request) -> None:

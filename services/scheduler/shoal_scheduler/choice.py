@@ -7,6 +7,7 @@ from shoal.quantities import Amounts
 from shoal_scheduler.devices import GPU, fullest_devices
 from shoal_scheduler.mask_tree import MaskTree
 from shoal_scheduler.nodes import Node, NodeIndex
+from shoal_scheduler.schedulable import Request
 from shoal_scheduler.shapes import Shape
 
 
@@ -16,7 +17,7 @@ class NodeChoice:
     spreads = False
     """Whether a gang takes one place on each node in turn, rather than filling each."""
 
-    def observe(self, shape: Shape, count: int) -> None:
+    def observe(self, request: Request, count: int) -> None:
         """So many more have been asked for."""
 
     def best(self, shape: Shape, tree: MaskTree) -> Node:
@@ -39,4 +40,9 @@ def policy_name(config: Config, capacity: Amounts) -> str:
 
 
 def node_choice(name: str, nodes: NodeIndex) -> NodeChoice:
-    return NodeChoice()
+    if name == "first_fit":
+        return NodeChoice()
+    # Late, so that a cluster which needs no scores never loads numpy.
+    from shoal_scheduler.policies import POLICIES
+
+    return POLICIES[name](nodes)

@@ -1,6 +1,6 @@
 """A binary tree whose leaves are the nodes' masks of shapes, and whose branches OR them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -36,6 +36,11 @@ class MaskTree:
 
     def has(self, node: "Node", bit: int) -> bool:
         return bool(self.shapes() & bit and self._tree[len(self._tree) // 2 + node.slot] & bit)
+
+    def each_has(self, slots: Iterable[int], bit: int) -> list[bool]:
+        self.shapes()
+        tree, width = self._tree, len(self._tree) // 2
+        return [tree[width + slot] & bit != 0 for slot in slots]
 
     def first(self, bit: int) -> "Node":
         """The first node that can take a shape which `shapes` has just included."""

@@ -87,6 +87,8 @@ class NodeIndex:
         """Of the open nodes."""
         self.version = 0
         """Rises when a node or a shape comes, goes or changes, which also lifts every bar."""
+        self.edition = 0
+        """Rises when a node comes, goes or changes in more than its room."""
         self.asleep = self.asleep_in_idle = 0
         """The shapes that were tried in vain, in `free` and in `idle`, since room last appeared."""
         self.changed: set[int] = set()
@@ -135,6 +137,7 @@ class NodeIndex:
             add(self.capacity, node.capacity, sign)
         if sign > 0:
             node.excluded = _excluded(node, _demands(self._shapes))
+        self.edition += 1
         self._shapes_version = -1
 
     def update(self, node: Node) -> None:
