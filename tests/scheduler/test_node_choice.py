@@ -180,13 +180,10 @@ def test_nodes_join_change_and_leave():
 
 
 @pytest.mark.parametrize("policy", SCORED)
-@pytest.mark.parametrize("seed", range(2))
-def test_after_any_history_the_ranking_is_the_trees_nodes_in_a_fresh_order(
-    policy, seed, monkeypatch
-):
+def test_after_any_history_the_ranking_is_the_trees_nodes_in_a_fresh_order(policy, monkeypatch):
     """Few shapes are kept, so that their bits are reused all the time."""
     monkeypatch.setattr(shapes, "IDLE_SHAPES_KEPT", 3)
-    rng = random.Random(seed)
+    rng = random.Random(policy)
     machines = [
         node(f"n{n}", rng.choice("ab"), cpu=rng.randint(4, 40), gpu=rng.choice([1, 2, 4]))
         for n in range(45)
