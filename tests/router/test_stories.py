@@ -40,6 +40,24 @@ def test_a_rejection_names_its_cause_and_changes_nothing(fields, reason, named):
     assert named in event["message"]
 
 
+@pytest.mark.parametrize(
+    ("resources", "ending"),
+    [
+        ({"cpus": 1}, "none has 'cpus'; did you mean 'cpu'?"),
+        ({"vcores": 1}, "did you mean 'cpu'?"),
+        ({"cpu": 99, "gpus": 1}, "did you mean 'gpu'?"),
+        ({"licenses": 1}, "did you mean 'licences'?"),
+        ({"gpu": 1}, "the most gpu that one has is 0"),
+        ({"fpga": 1}, "the most fpga that one has is 0"),
+    ],
+)
+def test_a_resource_that_no_node_has_gets_a_hint_only_if_it_looks_like_a_slip(resources, ending):
+    bench = Bench(nodes=[{"name": "n", "resources": {"cpu": 8, "licences": 2}}])
+    event = bench.ask(resources=resources)
+    assert event["reason"] == "too_large"
+    assert event["message"].endswith(ending)
+
+
 def test_a_repeat_is_accepted_and_only_the_difference_is_sent():
     bench = Bench(queues=QUEUES)
     assert bench.ask(3, queue="research")["queue"] == "root.Research"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 
+from shoal.config.advice import meant_resource
 from shoal.constraints.model import NODE, Constraint
 from shoal.control import Control
 from shoal.quantities import describe, describe_amount, fits, to_amounts
@@ -81,10 +82,13 @@ class SubClusterResolver:
     def _refuse_size(self, need: Need) -> None:
         shapes = [shape for shapes in self._allowed(need).values() for shape in shapes]
         detail = "some have enough of each resource, but none of all at once"
-        for name, amount in need.size:
+        declared = {name for shape in shapes for name in shape.amounts}
+        for name, amount in sorted(need.size, key=lambda pair: pair[0] in declared):
             most = max(shape.amounts.get(name, 0) for shape in shapes)
             if most < amount:
                 detail = f"the most {name} that one has is {describe_amount(name, most)}"
+                if meant := meant_resource(name, declared):
+                    detail = f"none has {name!r}; did you mean {meant!r}?"
                 break
         raise RefusalError(
             "too_large", f"resources: no {nodes_for(need)} holds {describe(need.amounts)}: {detail}"

@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from shoal.config.document import Location
@@ -54,7 +54,7 @@ def _below(parent: _Written, location: Location, tree: QueueTree) -> Iterator[_W
 def _resource_names(config: Config, queues: list[_Written], capacity: Amounts) -> Advice:
     for index, nodes in enumerate(config.nodes):
         for name in nodes.resources:
-            if meant := _misspelt(name):
+            if meant := meant_resource(name):
                 yield ("nodes", index, "resources", name), f"{name!r} is not {meant!r}: a typo?"
     limits: dict[Location, Mapping[str, Quantity]] = {
         (*queue.location, field): getattr(queue.own, field) or {}
@@ -66,7 +66,7 @@ def _resource_names(config: Config, queues: list[_Written], capacity: Amounts) -
         for name in limit:
             if name == OTHERS or name in capacity:
                 continue
-            if meant := _misspelt(name):
+            if meant := meant_resource(name):
                 yield (*location, name), f"{name!r} is not {meant!r}: a typo?"
             elif capacity:
                 known = name in _USUAL_RESOURCES
@@ -74,10 +74,12 @@ def _resource_names(config: Config, queues: list[_Written], capacity: Amounts) -
                 yield (*location, name), f"no node in the configuration has {name!r}{hint}"
 
 
-def _misspelt(name: str) -> str | None:
-    if name in _USUAL_RESOURCES:
+def meant_resource(name: str, declared: Iterable[str] = ()) -> str | None:
+    """The usual or declared resource that this name is probably a slip for."""
+    known = {*_USUAL_RESOURCES, *declared}
+    if name in known:
         return None
-    close = difflib.get_close_matches(name, _USUAL_RESOURCES, n=1, cutoff=0.75)
+    close = difflib.get_close_matches(name, known, n=1, cutoff=0.75)
     return close[0] if close else _OTHER_WORDS.get(name)
 
 
