@@ -127,6 +127,15 @@ def test_nothing_is_evicted_if_the_request_would_still_not_fit():
     assert "nothing that may be preempted would make room" in h.why("new")[0][1]
 
 
+def test_why_says_when_the_minimum_run_time_is_what_holds_preemption_back():
+    h = contested(ON | {"min_run_time": 100})
+    h.run_until(60)
+    assert "protected by min_run_time, the oldest for 40s more" in h.why("new")[0][1]
+    h.run_until(1000)
+    assert h.held() == {"hog": 4, "new": 4}
+    assert "min_run_time" not in h.why("hog")[0][1]
+
+
 def test_a_sibling_is_preempted_under_a_parents_maximum_though_nodes_are_idle():
     team = {"name": "t", "max": {"cpu": 4}, "parent": True}
     h = Harness(nodes=nodes(4, cpu=4), queues=[team], preemption=ON)

@@ -36,6 +36,8 @@ class Preemptor:
         self._books = books
         self._short_since: dict[tuple[Schedulable, str], float] = {}
         """Not journalled: a takeover only makes a queue wait out its time-out again."""
+        self.matures_at: float | None = None
+        """When `min_run_time` stops protecting the next allocation that the last review spared."""
         self._passed_over: set[Schedulable] = set()
         self._active: Shares | None = None
         self._rested = float("-inf")
@@ -155,7 +157,7 @@ class Preemptor:
             self._review_by(self._rested)
         if self._next_review is None or books.now < self._next_review:
             return
-        self._next_review = self._active = None
+        self._next_review = self._active = self.matures_at = None
         shares = fair_shares(books, of_apps=settings.between_apps)
         self._rested = books.now + len(shares) * REST_PER_SHARE
         if overdue := self._watch(settings):
@@ -259,7 +261,8 @@ class Preemptor:
                         candidates += (a for a in request.allocations.values() if not a.borrowed)
         mature = [a for a in candidates if a.started + settings.min_run_time <= now]
         if young := [a.started for a in candidates if a.started + settings.min_run_time > now]:
-            self._review_by(max(min(young) + settings.min_run_time, self._rested))
+            self.matures_at = min(young) + settings.min_run_time
+            self._review_by(max(self.matures_at, self._rested))
         return sorted(mature, key=lambda allocation: -allocation.number)
 
 

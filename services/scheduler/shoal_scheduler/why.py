@@ -161,4 +161,8 @@ def _relief(books: Books, preemptor: Preemptor, request: Request) -> str:
         return (
             f" It is short of its share, and may preempt in {describe_duration(due - books.now)}."
         )
-    return " It is short of its share, but nothing that may be preempted would make room."
+    text = " It is short of its share, but nothing that may be preempted would make room."
+    if preemptor.matures_at is not None and preemptor.matures_at > books.now:
+        left = describe_duration(preemptor.matures_at - books.now)
+        text += f" Some work is protected by min_run_time, the oldest for {left} more."
+    return text
