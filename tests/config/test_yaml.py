@@ -121,6 +121,8 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 10}]\n" for
         ("placement:\n- rule: user\n  parent: {rule: user}", 3, "cannot be the parent"),
         ("placement: []", 1, "no rules"),
         ("queues:\n\t- name: a", 2, "not tabs"),
+        ("queues:\n- name:\xa0a\n  weight: 2", 3, "line 2 has a no-break space"),
+        ("queues:\n- name: \xe9quipe\n- name: e\u0301quipe", 3, "twice"),
         ("- a", 1, "expected settings"),
         ("nodes: []\n---\nqueues: []", 3, "second document"),
         ("nodes: !!python/object/apply:os.getpid []", 1, "not supported"),

@@ -58,6 +58,14 @@ def test_a_resource_that_no_node_has_gets_a_hint_only_if_it_looks_like_a_slip(re
     assert event["message"].endswith(ending)
 
 
+@pytest.mark.parametrize("declared", ["\xc9quipe", "E\u0301quipe"])
+def test_accents_in_either_encoding_name_one_queue(declared):
+    bench = Bench(queues=[{"name": declared}], placement=[{"rule": "specified"}])
+    for app, asked in enumerate(["\xe9quipe", "e\u0301quipe"]):
+        assert bench.ask(app=f"a{app}", queue=asked)["queue"] == "root.\xc9quipe"
+        assert bench.ask(app=f"b{app}", queue=f"{asked}s")["queue"] == "root.\xe9quipes"
+
+
 def test_a_repeat_is_accepted_and_only_the_difference_is_sent():
     bench = Bench(queues=QUEUES)
     assert bench.ask(3, queue="research")["queue"] == "root.Research"

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import product
 from typing import Annotated, Literal, Self
+from unicodedata import normalize
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -45,7 +46,7 @@ def _label_text(value: object) -> object:
 def _one_level(name: str) -> str:
     if "." in name:
         raise ValueError(f"{name!r} has a dot, which separates levels: nest the queues instead")
-    return name
+    return normalize("NFC", name)
 
 
 def _short(name: str) -> str:

@@ -1,12 +1,13 @@
 """The queue tree with inheritance worked out.
 
-Queue names match in any letter case. A declared queue keeps the spelling of its declaration,
-and a dynamic one is spelt in lower case, so no twin can appear.
+Queue names match in any letter case, and however their accents are encoded. A declared queue keeps
+the spelling of its declaration, and a dynamic one is spelt in lower case, so no twin can appear.
 """
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
+from unicodedata import normalize
 
 from shoal.config.limits import absolute
 from shoal.config.model import (
@@ -61,6 +62,7 @@ class QueueSpec:
 
 
 def full_name(name: str) -> str:
+    name = normalize("NFC", name)
     return name if name.partition(".")[0].casefold() == ROOT else f"{ROOT}.{name}"
 
 

@@ -17,6 +17,7 @@ _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NUMBER = re.compile(r"-?\d{1,18}(\.\d{1,18})?", re.ASCII)
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _MERGE = "<<"
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
 
 
 def parse_yaml(content: bytes, path: Path) -> Section:
@@ -30,6 +31,9 @@ def parse_yaml(content: bytes, path: Path) -> Section:
             cause += f" ({error.context} that starts on line {error.context_mark.line + 1})"
         if b"\t" in b"".join(content.splitlines()[line - 1 : line]):
             cause += "; indent with spaces, not tabs"
+        elif (at := content.find(_NO_BREAK_SPACE)) >= 0:
+            first = content.count(b"\n", 0, at) + 1
+            cause += f"; line {first} has a no-break space, which YAML does not take for a space"
         raise Place(str(path), line).error(cause) from None
     except yaml.reader.ReaderError as error:
         place = Place(str(path), content.count(b"\n", 0, error.position) + 1)
