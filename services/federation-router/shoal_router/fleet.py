@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 
-from shoal.config.advice import meant_resource
 from shoal.constraints.model import NODE, Constraint
 from shoal.control import Control
 from shoal.quantities import describe, describe_amount, fits, to_amounts
+from shoal.resource_names import meant_resource
 from shoal.topics import Layout
 from shoal.wire.routing import NodeShape
 from shoal_router.atlas import Atlas, Match

@@ -1,8 +1,7 @@
 """Warnings about a valid configuration that surely does not say what its author meant."""
 
-import difflib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from shoal.config.document import Location
@@ -10,12 +9,10 @@ from shoal.config.limits import OTHERS, absolute, resolve
 from shoal.config.model import DEFAULT_QUEUE, ROOT, Acl, Config, Queue, QueueSettings
 from shoal.config.tree import QueueSpec, QueueTree
 from shoal.quantities import Amounts, Quantity, describe, to_amounts
+from shoal.resource_names import USUAL_RESOURCES, meant_resource
 from shoal.validation import nearest
 
 Advice: TypeAlias = Iterator[tuple[Location, str]]
-
-_USUAL_RESOURCES = ("cpu", "memory", "gpu")
-_OTHER_WORDS = {"vcores": "cpu", "cores": "cpu", "mem": "memory", "ram": "memory"}
 
 
 class _Written(NamedTuple):
@@ -69,18 +66,9 @@ def _resource_names(config: Config, queues: list[_Written], capacity: Amounts) -
             if meant := meant_resource(name):
                 yield (*location, name), f"{name!r} is not {meant!r}: a typo?"
             elif capacity:
-                known = name in _USUAL_RESOURCES
+                known = name in USUAL_RESOURCES
                 hint = "" if known else f"; did you mean {nearest(name, capacity)!r}?"
                 yield (*location, name), f"no node in the configuration has {name!r}{hint}"
-
-
-def meant_resource(name: str, declared: Iterable[str] = ()) -> str | None:
-    """The usual or declared resource that this name is probably a slip for."""
-    known = {*_USUAL_RESOURCES, *declared}
-    if name in known:
-        return None
-    close = difflib.get_close_matches(name, known, n=1, cutoff=0.75)
-    return close[0] if close else _OTHER_WORDS.get(name)
 
 
 def _bounds(queue: _Written, capacity: Amounts) -> Advice:
