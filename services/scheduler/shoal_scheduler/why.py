@@ -11,7 +11,7 @@ from shoal_scheduler.preemption import Preemptor
 from shoal_scheduler.queues import Queue
 from shoal_scheduler.schedulable import App, Request, turn
 from shoal_scheduler.shapes import Shape
-from shoal_scheduler.why_nodes import explain_nodes, names, some
+from shoal_scheduler.why_nodes import explain_nodes, names, next_fallback, some
 
 MAX_WAITS = 100
 MAX_FORECASTS = 10
@@ -41,6 +41,8 @@ def explain(books: Books, preemptor: Preemptor, apps: list[App]) -> dict[str, An
             if index < MAX_FORECASTS:
                 wait["expected_start"], outlook = _outlook(books, request)
                 message += outlook
+        if reason in ("no_room", "no_nodes"):
+            message += next_fallback(books, request)
         waits.append(wait | {"reason": reason, "message": message})
     return {"requests": waits, "omitted": len(requests) - len(waits)}
 

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from shoal.constraints.meaning import could_hold, walk
+from shoal.constraints.meaning import could_hold, stages, walk
 from shoal.constraints.model import Label, TagCount
-from shoal.quantities import describe
+from shoal.quantities import describe, describe_duration
 from shoal_scheduler.books import Books
 from shoal_scheduler.devices import GPU, has_room
 from shoal_scheduler.nodes import Node
@@ -35,10 +35,16 @@ def explain_nodes(books: Books, request: Request) -> tuple[str, str]:
         if possible:
             return "no_room", f"{gang}, and there is no place for all of them. {tally}"
         return "no_nodes", f"{gang}, which the open nodes could not hold even when empty. {tally}"
-    fussy = " that meets its constraint" if shape.constraint or shape.rules.badge else ""
+    fussy = " that meets its constraint" if shape.constraint else ""
     if possible:
         return "no_room", f"No node{fussy} has {size} {'idle' if borrows else 'free'}. {tally}"
     return "no_nodes", f"No open node{fussy} could hold {size}. {tally}"
+
+
+def next_fallback(books: Books, request: Request) -> str:
+    delays = stages(request.terms.constraint) if request.terms else ()
+    left = min((t for delay in delays if (t := request.since + delay - books.now) > 0), default=0)
+    return f" Its next fallback opens in {describe_duration(left)}." if left else ""
 
 
 def _failure(books: Books, node: Node, shape: Shape, borrows: bool) -> str:
