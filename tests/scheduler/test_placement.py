@@ -185,3 +185,20 @@ def test_apps_with_the_same_tags_are_told_apart_once_a_constraint_names_one():
     h.ask("shy", priority=1, terms=shy)
     h.cancel("filler")
     assert h.held() == {"shy": 1, "b": 1}
+
+
+def test_why_says_when_the_next_fallback_opens():
+    h = Harness(nodes=nodes(1, cpu=1))
+    h.ask("a", terms=Terms(constraint=prefer(on(disk="ssd"), after="30s")))
+    h.run_until(10)
+    [(_, message)] = h.why("a")
+    assert message.endswith("Its next fallback opens in 20s.")
+
+
+def test_a_large_gang_is_spared_when_older_single_allocations_would_do():
+    h = Harness(nodes=nodes(104, cpu=1), **PREEMPT)
+    h.ask("singles", "a", 4)
+    h.ask("g", "a", 100, terms=gang())
+    h.ask("new", "b", 3)
+    h.run_until(100)
+    assert h.held() == {"singles": 1, "g": 100, "new": 3}

@@ -22,6 +22,10 @@ from shoal_scheduler.victims import (
 Cost = tuple[int, int]
 """How many are evicted, then minus the number of the oldest of them."""
 
+PATIENCE = 2000
+"""Trying a gang out takes as long as it is large. Once so many members have been tried for one
+start, the cheapest way that has been found is taken."""
+
 
 class Search:
     """Finds room for one starved queue or app, for one shape, as many times as it is asked."""
@@ -39,7 +43,10 @@ class Search:
         self._by_node: dict[Node, dict[Allocation, None]] = {}
         for allocation in candidates:
             self._by_node.setdefault(allocation.node, {})[allocation] = None
-        self._nodes = list(books.nodes)
+        self._nodes = dict.fromkeys(books.nodes)
+        self._members_tried = 0
+        self._spared: dict[Request, tuple[int, list[Amounts]]] = {}
+        """Gangs that could not go whole: how many ran, and what their queues then used."""
         # Nodes by the least that each could cost. A cost is worked out only when it comes first.
         self._heap: list[tuple[Cost, int, Node]] = []
 
@@ -51,8 +58,12 @@ class Search:
         domains: dict[tuple[str | None, ...], list[Node]] = {}
         for node in books.nodes:
             domains.setdefault(tuple(map(node.label, labels)), []).append(node)
-        costs = []
-        for nodes in domains.values():
+        self._request = request.batch[0][0]
+        costs: list[tuple[Cost, list[Node]]] = []
+        limit = self._members_tried + PATIENCE + 4 * len(self._candidates)
+        for nodes in sorted(domains.values(), key=self._least_evicted):
+            if costs and self._members_tried > limit:
+                break
             if (victims := self._make_all(request, nodes)) is not None:
                 if len(domains) == 1 or not victims:
                     return victims
@@ -62,8 +73,11 @@ class Search:
         return self._make_all(request, min(costs, key=lambda c: c[0])[1]) if costs else None
 
     def _make_all(self, request: Request, nodes: list[Node]) -> list[Allocation] | None:
-        self._nodes = nodes
-        victims: list[Allocation] = []
+        self._nodes = dict.fromkeys(nodes)
+        # For all members at once, as it goes through every candidate.
+        self._request = request
+        if (victims := self._clear_limits(request.shape.total)) is None:
+            return None
         for member, count in request.batch:
             self._heap = []
             for _ in range(count):
@@ -76,29 +90,61 @@ class Search:
 
     def _make_one(self, request: Request) -> list[Allocation] | None:
         self._request = request
-        under_limits = self._clear_limits()
+        under_limits = self._clear_limits(request.shape.amounts)
         if under_limits is None:
             return None
         if under_limits or not self._heap:
             self._list_nodes()
+        limit = self._members_tried + PATIENCE
+        tried: list[tuple[Cost, int, Node]] = []
         while self._heap:
+            if tried and self._members_tried > limit:
+                _, slot, node = min(tried)
+                heappush(self._heap, ((-1, 0), slot, node))
+                tried.clear()
             hope, slot, node = heappop(self._heap)
+            patient = self._members_tried <= limit
+            if patient and (least := self._least_evicted([node])) > max(hope[0], 1):
+                youngest = next(iter(self._by_node[node])).number
+                heappush(self._heap, ((least, -youngest), slot, node))
+                continue
             place = self._place_on(node)
             victims = self._clear(place) if place else None
             if place is None or victims is None:
                 continue
             cost = _cost(victims)
-            if cost > hope and self._heap and cost > self._heap[0][0]:
+            if patient and cost > hope and self._heap and cost > self._heap[0][0]:
                 unmark(self._books, victims)
-                heappush(self._heap, (cost, slot, node))
+                tried.append((cost, slot, node))
+                heappush(self._heap, tried[-1])
                 continue
-            heappush(self._heap, ((0, 0), slot, node))
             self._books.holds.make(place)
-            if any(victim.node is not node for victim in victims):
-                self._heap = []
+            for cleared in dict.fromkeys([node, *(victim.node for victim in victims)]):
+                if cleared in self._nodes and cleared.suits(request.shape):
+                    heappush(self._heap, ((0, 0), cleared.slot, cleared))
             return self._without_the_needless([*under_limits, *victims])
         unmark(self._books, under_limits)
         return None
+
+    def _least_evicted(self, nodes: list[Node]) -> int:
+        """On the best of these: the size of a gang if one must go whole, and otherwise 0."""
+        least = []
+        for node in nodes:
+            alone: Amounts = {}
+            sizes = []
+            for allocation in self._by_node.get(node, ()):
+                if allocation.ending:
+                    continue
+                gang = allocation.request.gang
+                if gang and (gang.least is None or gang.live <= gang.least):
+                    sizes.append(gang.live)
+                else:
+                    add(alone, allocation.footprint)
+            amounts = self._request.shape.amounts.items()
+            if all(node.future_room(name) + alone.get(name, 0) >= n for name, n in amounts):
+                return 0
+            least += sizes
+        return min(least, default=0)
 
     def _list_nodes(self) -> None:
         shape = self._request.shape
@@ -140,8 +186,7 @@ class Search:
         self.work += len(candidates)
         return cover(self._books, lacking, candidates, self._take)
 
-    def _clear_limits(self) -> list[Allocation] | None:
-        amounts = self._request.shape.amounts
+    def _clear_limits(self, amounts: Amounts) -> list[Allocation] | None:
         chosen: list[Allocation] = []
         for queue in self._request.app.queue.ancestry():
             lacking = {
@@ -173,15 +218,25 @@ class Search:
         taken, gang = mark(self._books, [victim]), victim.request.gang
         allowed = self._may_go(victim)
         if allowed and gang and gang.broken:
-            rest = gang.staying()
-            self.work += len(rest)
-            taken += mark(self._books, rest)
-            allowed = all(a in self._by_node.get(a.node, ()) for a in rest) and (
-                not rest or self._keeps_minimums(victim)
-            )
+            queues = victim.request.app.queue.ancestry()
+            state = gang.live, [dict(queue.future_usage()) for queue in queues]
+            if allowed := not self._is_still_spared(victim.request, *state):
+                rest = gang.staying()
+                self.work += len(rest)
+                self._members_tried += len(rest)
+                taken += mark(self._books, rest)
+                allowed = all(a in self._by_node.get(a.node, ()) for a in rest) and (
+                    not rest or self._keeps_minimums(victim)
+                )
+                if not allowed:
+                    self._spared[victim.request] = state
         if not allowed:
             unmark(self._books, taken)
         return taken if allowed else []
+
+    def _is_still_spared(self, request: Request, live: int, usages: list[Amounts]) -> bool:
+        then = self._spared.get(request)
+        return then is not None and then[0] == live and all(map(fits, usages, then[1]))
 
     def _keeps_minimums(self, victim: Allocation) -> bool:
         ours = set(self._claimant.lineage())
