@@ -1,10 +1,11 @@
 """Finds places for all that must start at once, in room that is real or foreseen."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 from shoal.constraints.meaning import could_hold
+from shoal.constraints.model import NODE
 from shoal.quantities import Amounts
 from shoal_scheduler.books import Books
 from shoal_scheduler.devices import GPU, has_room
@@ -91,19 +92,45 @@ def _several(books: Books, batch: Batch, shapes: list[Shape], ground: Ground) ->
             if places := _fill(books, batch, shapes, [ground.nodes(shapes[0])], ground):
                 return places
             continue
-        domains: dict[tuple[str | None, ...], list[list[Node]]] = {}
-        for index, shape in enumerate(shapes):
-            for node in ground.nodes(shape):
-                books.work += 1
-                key = tuple(map(node.label, labels))
-                domains.setdefault(key, [[] for _ in shapes])[index].append(node)
-        for nodes in domains.values():
+        for nodes in _domains(books, batch, shapes, labels, ground):
+            if not _may_hold(nodes[0], shapes[0], batch[0][1], ground):
+                continue
             places = _fill(books, batch, shapes, nodes, ground)
             if places is None and len(batch) > 1:
                 places = _fill(books, batch, shapes, _tightest_first(shapes, nodes, ground), ground)
             if places:
                 return places
     return None
+
+
+def _domains(
+    books: Books, batch: Batch, shapes: list[Shape], labels: tuple[str, ...], ground: Ground
+) -> Iterator[list[list[Node]]]:
+    """For each value of the labels, the nodes of each size. That of the best node comes first."""
+    if NODE in labels and len(batch) == 1:
+        yield from ([[node]] for node in ground.nodes(shapes[0]))
+        return
+    domains: dict[tuple[str | None, ...], list[list[Node]]] = {}
+    for index, shape in enumerate(shapes):
+        for node in ground.nodes(shape):
+            books.work += 1
+            if (key := tuple(map(node.label, labels))) not in domains:
+                domains[key] = [[] for _ in shapes]
+            nodes = domains[key][index]
+            nodes.append(node)
+            # With a node for each member, the best domain is tried before the rest are listed.
+            if len(batch) == 1 and len(nodes) == batch[0][1] and key == next(iter(domains)):
+                yield [nodes]
+    yield from domains.values()
+
+
+def _may_hold(nodes: list[Node], shape: Shape, count: int, ground: Ground) -> bool:
+    """Going by amounts alone, which is far quicker than placing members until one is left over."""
+    for room in map(ground.room, nodes):
+        count -= max(min([room.get(name, 0) // n for name, n in shape.amounts.items()]), 0)
+        if count <= 0:
+            return True
+    return False
 
 
 def _tightest_first(
@@ -157,6 +184,7 @@ def _fill(
         if missing:
             break
     if badge:
+        books.work += 5 * len(places)
         for place in places:
             books.tags.count(place.node, badge, -1)
     return None if missing else places
