@@ -6,28 +6,36 @@ from shoal_scheduler.queues import Queue
 from shoal_scheduler.schedulable import Request, turn
 from shoal_scheduler.shapes import Shape
 
+Sort = tuple[Shape, bool]
+"""A shape, and whether the execution type is enforced."""
+
+
+def sort_of(request: Request) -> Sort:
+    return request.shape, bool(request.terms and request.terms.enforced)
+
 
 class Borrowers:
     def __init__(self) -> None:
-        self.lines: dict[Queue, dict[Shape, list[Request]]] = {}
+        self.lines: dict[Queue, dict[Sort, list[Request]]] = {}
         """The leaf that was served longest ago comes first."""
         self.asked = 0
 
     def set_waiting(self, request: Request, count: int) -> None:
-        leaf, shape = request.app.queue, request.shape
+        leaf, shape, sort = request.app.queue, request.shape, sort_of(request)
         if count and not request.waiting:
-            insort(self.lines.setdefault(leaf, {}).setdefault(shape, []), request, key=turn)
+            insort(self.lines.setdefault(leaf, {}).setdefault(sort, []), request, key=turn)
             shape.waiters += 1
             self.asked |= shape.bit
         elif request.waiting and not count:
             lines = self.lines[leaf]
-            lines[shape].remove(request)
+            lines[sort].remove(request)
             shape.waiters -= 1
-            if not lines[shape]:
-                del lines[shape]
+            if not lines[sort]:
+                del lines[sort]
                 if not lines:
                     del self.lines[leaf]
-                if not any(shape in others for others in self.lines.values()):
+                sorts = {(shape, False), (shape, True)}
+                if all(others.keys().isdisjoint(sorts) for others in self.lines.values()):
                     self.asked ^= shape.bit
         request.waiting = count
 

@@ -1,14 +1,59 @@
 """Opportunistic work: it is lent whatever guaranteed work has left idle, and may be promoted."""
 
+from bisect import bisect_left
+from heapq import heappop, heappush
+from itertools import islice
+
 from shoal.quantities import describe
 from shoal_scheduler.arranging import Ground, arrange
 from shoal_scheduler.books import Books
+from shoal_scheduler.borrowers import Sort, sort_of
 from shoal_scheduler.granting import binding_max, find_free, grant
 from shoal_scheduler.nodes import Node
 from shoal_scheduler.queues import Queue
 from shoal_scheduler.schedulable import Allocation, Request, turn
 from shoal_scheduler.shapes import add
 from shoal_scheduler.shares import Shares, steady_shares
+
+
+class _Heads:
+    """The first request of each of a leaf's lines, kept in order while room is lent."""
+
+    def __init__(self, books: Books, leaf: Queue) -> None:
+        self._lines = books.borrowers.lines
+        self._leaf = leaf
+        self._heap: list[tuple[tuple[int, int], Request]] = []
+        self._listed = 0
+        self._stuck: set[Request] = set()
+
+    def pop(self, hopeful: int) -> Request | None:
+        if new := hopeful & ~self._listed:
+            self._listed |= new
+            for sort in self._lines.get(self._leaf, ()):
+                if sort[0].bit & new:
+                    self.push(sort)
+        while self._heap:
+            request = heappop(self._heap)[1]
+            if not request.shape.bit & hopeful:
+                self._listed &= ~request.shape.bit
+            elif request.waiting and request not in self._stuck:
+                return request
+        return None
+
+    def push(self, sort: Sort, earliest: Request | None = None) -> None:
+        line = self._lines.get(self._leaf, {}).get(sort, [])
+        for index in range(
+            bisect_left(line, turn(earliest), key=turn) if earliest else 0, len(line)
+        ):
+            if (head := line[index]).app.admitted and head not in self._stuck:
+                return heappush(self._heap, (turn(head), head))
+        return None
+
+    def pass_over(self, request: Request) -> None:
+        """Its whole line fares no better, but for gangs, whose running members bind their type."""
+        self._stuck.add(request)
+        if request.gang and request.gang.live:
+            self.push(sort_of(request), request)
 
 
 class Lender:
@@ -19,12 +64,12 @@ class Lender:
     def lend(self, most: int) -> int:
         """The leaves take turns, one start each. Returns how many started."""
         books, started = self._books, 0
-        stuck: set[Request] = set()
         leaves = list(books.borrowers.lines) if self._hopeful() else []
+        heads = {leaf: _Heads(books, leaf) for leaf in leaves}
         while leaves and started < most:
             served = []
             for leaf in leaves:
-                if count := self._serve(leaf, stuck):
+                if count := self._serve(heads[leaf]):
                     books.borrowers.to_the_back(leaf)
                     served.append(leaf)
                     started += count
@@ -42,26 +87,25 @@ class Lender:
         nodes = self._books.nodes
         return nodes.idle.shapes() & ~(nodes.asleep_in_idle | self._books.shapes.dormant)
 
-    def _serve(self, leaf: Queue, stuck: set[Request]) -> int:
-        while True:
-            hopeful, lines = self._hopeful(), self._books.borrowers.lines.get(leaf, {})
-            heads = (
-                next((r for r in line if r.app.admitted and r not in stuck), None)
-                for shape, line in lines.items()
-                if shape.bit & hopeful
-            )
-            request = min(filter(None, heads), key=turn, default=None)
-            if request is None:
-                return 0
+    def _serve(self, heads: _Heads) -> int:
+        while request := heads.pop(self._hopeful()):
+            sort = sort_of(request)
             if started := self._start(request):
+                self._books.reshape()
+                heads.push(sort, request)
+                for member in request.family if request.gang else ():
+                    heads.push(sort_of(member), member)
                 return started
-            stuck.add(request)
+            heads.pass_over(request)
+        return 0
 
     def _start(self, request: Request) -> int:
         books, nodes, bit = self._books, self._books.nodes, request.shape.bit
         assert request.terms
         # A gang's members are all of one type.
-        borrows = {a.borrowed for a in request.gang.staying()[:1]} if request.gang else set()
+        members = request.gang.members if request.gang else ()
+        staying = (a for member in members for a in member.allocations.values() if not a.ending)
+        borrows = {allocation.borrowed for allocation in islice(staying, 1)}
         if request.promised and request.gang:
             borrows = {False}
         may_own = borrows == {False} or not (borrows or request.terms.enforced)

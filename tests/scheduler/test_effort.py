@@ -1,0 +1,94 @@
+"""Searches that could look at everything for each start. Lines run are counted, never timed."""
+
+import sys
+
+import pytest
+
+from shoal.wire.routing import Terms
+from tests.support.scheduler import Harness, add, nodes
+
+A, B = {"name": "a"}, {"name": "b"}
+PREEMPTION = {"after": 5, "grace": 5}
+BORROWS = Terms(opportunistic=True, enforced=True)
+
+
+def evicting_a_gang(size):
+    h = Harness(nodes=nodes(size, cpu=1), queues=[A, B], preemption=PREEMPTION)
+    h.ask("g", "a", size, terms=Terms(gang=True))
+    return h, [add("new", "b", 2)], {"new": 2}
+
+
+def sparing_a_gang(size):
+    queues = [A | {"min": {"cpu": 1}}, B]
+    h = Harness(nodes=nodes(size, cpu=1), queues=queues, preemption=PREEMPTION)
+    h.ask("g", "a", size, terms=Terms(gang=True))
+    return h, [add("new", "b", 2)], {"g": size}
+
+
+def a_gang_preempting_under_a_maximum(size):
+    queues = [{"name": "p", "max": {"cpu": size}, "queues": [A, B]}]
+    h = Harness(nodes=nodes(size + 1, cpu=1), queues=queues, preemption=PREEMPTION)
+    h.ask("hog", "p.a", size)
+    half = size // 2
+    return h, [add("g", "p.b", half, terms=Terms(gang=True))], {"hog": half, "g": half}
+
+
+def gangs_within_racks(size):
+    racks = [
+        {"name": f"r{n}n{{0..1}}", "rack": f"r{n}", "resources": {"cpu": 1}} for n in range(size)
+    ]
+    terms = Terms(gang=True, within="rack")
+    gangs = [add("g", count=2, request_id=f"r{n}", terms=terms) for n in range(size)]
+    return Harness(nodes=racks), gangs, {"g": 2 * size}
+
+
+def borrowers_left_waiting(size):
+    requests = [add("o", request_id=f"r{n}", terms=BORROWS) for n in range(size)]
+    return Harness(nodes=nodes(2, cpu=1)), requests, {"o": 2}
+
+
+def borrowers_of_many_sizes(size):
+    requests = [
+        add("o", request_id=f"r{n}", resources={"cpu": 1 + n / 1000}, terms=BORROWS)
+        for n in range(size)
+    ]
+    return Harness(nodes=nodes(2, cpu=size)), requests, {"o": size}
+
+
+def lines_run(h, messages):
+    """Without the audits, which go through the whole cluster."""
+    count = 0
+
+    def counter(frame, *_):
+        nonlocal count
+        count += 1
+        return counter if "shoal_scheduler" in frame.f_code.co_filename else None
+
+    h.audit, before = lambda: None, sys.gettrace()
+    sys.settrace(counter)
+    try:
+        h.send(*messages)
+        h.run_until(20)
+    finally:
+        sys.settrace(before)
+    return count
+
+
+@pytest.mark.parametrize(
+    "story",
+    [
+        evicting_a_gang,
+        sparing_a_gang,
+        a_gang_preempting_under_a_maximum,
+        gangs_within_racks,
+        borrowers_left_waiting,
+        borrowers_of_many_sizes,
+    ],
+)
+def test_effort_grows_no_faster_than_the_work(story):
+    efforts = []
+    for size in (100, 400):
+        h, messages, held = story(size)
+        efforts.append(lines_run(h, messages))
+        assert h.held() == held
+    assert efforts[1] < 5 * efforts[0]
