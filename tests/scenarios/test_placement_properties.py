@@ -196,7 +196,11 @@ class Judge:
             assert may_hold and (stuck or len(placeable) > 1), f"{name} for room held for nobody"
             if "preemption" not in self.scenario:
                 assert stuck, f"{name} for room held for another that has a place"
-                assert "execution_type" not in request, f"{name}, though it may use reserved room"
+                if "execution_type" in request:
+                    members = [each for each in self.running if each.request is request]
+                    bound = "gang" in request and any(each.guaranteed for each in members)
+                    assert bound, f"{name}, though it may use reserved room"
+                    continue
                 first_end = min(self.expiries[each.id] for each in self.running)
                 harmless = now + request.get("duration", float("inf")) < first_end < float("inf")
                 assert not harmless, f"{name}, though it would end before anything else does"

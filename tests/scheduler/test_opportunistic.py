@@ -1,9 +1,14 @@
+import pytest
+
+from shoal.constraints.model import TagCount
 from shoal.topics import Topic
 from shoal.wire.nodes import Stopped
 from shoal.wire.routing import PromoteAllocations, Terms
 from tests.support.scheduler import Harness, nodes
 
 BORROW = Terms(opportunistic=True, enforced=True)
+ELASTIC = Terms(opportunistic=True, gang=True, gang_min=2)
+AVOIDS_X = TagCount(tag="x", namespace="all", max=0)
 TEAMS = [{"name": "a", "max": {"cpu": 2}}, {"name": "b"}]
 
 
@@ -71,4 +76,47 @@ def test_an_opportunistic_gang_yields_whole():
     h = Harness(nodes=nodes(2, cpu=2))
     h.ask("idle", count=4, terms=Terms(opportunistic=True, enforced=True, gang=True))
     h.ask("owner")
+    assert h.held() == {"owner": 1}
+
+
+@pytest.mark.parametrize(
+    ("queue", "count", "kind"),
+    [("b", 3, "guaranteed"), ("b", 9, "opportunistic"), ("a", 3, "opportunistic")],
+)
+def test_a_gang_is_guaranteed_only_if_all_of_it_is_within_the_share(queue, count, kind):
+    h = Harness(nodes=nodes(1, cpu=9), queues=TEAMS)
+    h.ask("gang", queue, count, terms=ELASTIC)
+    assert [a["execution_type"] for a in h.live().values()] == [kind] * count
+
+
+def test_a_guaranteed_gang_grows_beyond_the_share_into_idle_room_alone():
+    h = Harness(nodes=nodes(1, cpu=9), queues=TEAMS)
+    h.ask("idle", "a", 1, terms=BORROW)
+    h.ask("gang", "b", 2, terms=ELASTIC)
+    h.ask("gang", "b", 7, terms=ELASTIC)
+    assert h.held() == {"idle": 1, "gang": 8}
+    assert {a["execution_type"] for a in h.live("gang").values()} == {"guaranteed"}
+
+
+def test_a_guaranteed_gang_does_not_grow_beyond_the_maximum():
+    h = Harness(nodes=nodes(1, cpu=9), queues=TEAMS)
+    h.ask("gang", "a", 2, terms=ELASTIC)
+    h.ask("gang", "a", 1, terms=ELASTIC)
+    assert h.held() == {"gang": 2}
+    assert h.why("gang")[0][0] == "queue_max"
+
+
+@pytest.mark.parametrize(
+    ("borrower", "owner", "cause"),
+    [
+        ({"tags": ("x",)}, {"constraint": AVOIDS_X}, "with the tag x"),
+        ({"constraint": AVOIDS_X}, {"tags": ("x",)}, "the constraint of app idle"),
+    ],
+)
+def test_it_does_not_yield_its_tags_and_why_names_them(borrower, owner, cause):
+    h = Harness(nodes=nodes(1, cpu=2))
+    h.ask("idle", terms=Terms(opportunistic=True, enforced=True, **borrower))
+    h.ask("owner", terms=Terms(**owner))
+    assert cause in h.why("owner")[0][1]
+    h.release("idle", list(h.live("idle")))
     assert h.held() == {"owner": 1}

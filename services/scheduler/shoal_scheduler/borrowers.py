@@ -1,6 +1,7 @@
 """The opportunistic requests that wait. They are in no queue's order, as they use no share."""
 
 from bisect import insort
+from typing import Literal
 
 from shoal_scheduler.queues import Queue
 from shoal_scheduler.schedulable import Request, turn
@@ -12,6 +13,17 @@ Sort = tuple[Shape, bool]
 
 def sort_of(request: Request) -> Sort:
     return request.shape, bool(request.terms and request.terms.enforced)
+
+
+def settled_type(request: Request) -> Literal["guaranteed", "opportunistic"] | None:
+    """That of its gang's running members, which any more must share."""
+    for member in request.gang.members if request.gang else ():
+        if member.promised:
+            return "guaranteed"
+        for allocation in member.allocations.values():
+            if not allocation.ending:
+                return "opportunistic" if allocation.borrowed else "guaranteed"
+    return None
 
 
 class Borrowers:

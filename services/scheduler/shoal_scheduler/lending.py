@@ -2,12 +2,11 @@
 
 from bisect import bisect_left
 from heapq import heappop, heappush
-from itertools import islice
 
 from shoal.quantities import describe
 from shoal_scheduler.arranging import Ground, arrange
 from shoal_scheduler.books import Books
-from shoal_scheduler.borrowers import Sort, sort_of
+from shoal_scheduler.borrowers import Sort, settled_type, sort_of
 from shoal_scheduler.granting import binding_max, find_free, grant
 from shoal_scheduler.nodes import Node
 from shoal_scheduler.queues import Queue
@@ -102,34 +101,50 @@ class Lender:
     def _start(self, request: Request) -> int:
         books, nodes, bit = self._books, self._books.nodes, request.shape.bit
         assert request.terms
-        # A gang's members are all of one type.
-        members = request.gang.members if request.gang else ()
-        staying = (a for member in members for a in member.allocations.values() if not a.ending)
-        borrows = {allocation.borrowed for allocation in islice(staying, 1)}
-        if request.promised and request.gang:
-            borrows = {False}
-        may_own = borrows == {False} or not (borrows or request.terms.enforced)
+        settled = settled_type(request)
+        may_own = settled == "guaranteed" or not (settled or request.terms.enforced)
         if may_own and nodes.fitting() & bit and self._has_share(request):
             if places := find_free(books, request):
                 grant(books, places)
                 return len(places)
             nodes.asleep |= bit
-        if borrows != {False} and self._idle() & bit:
-            ground = Ground(lambda shape: books.choice.ranked(shape, nodes.idle), Node.idle_room)
-            if places := arrange(books, request, ground):
-                books.allocate(places, borrowed=True)
-                return len(places)
-            nodes.asleep_in_idle |= bit
+        if not self._idle() & bit:
+            return 0
+        if settled == "guaranteed":
+            return self._grow(request)
+        ground = Ground(lambda shape: books.choice.ranked(shape, nodes.idle), Node.idle_room)
+        if places := arrange(books, request, ground):
+            books.allocate(places, borrowed=True)
+            return len(places)
+        nodes.asleep_in_idle |= bit
         return 0
 
+    def _grow(self, request: Request) -> int:
+        """A guaranteed gang cannot borrow, so beyond its share it takes room that nobody uses."""
+        books, calm = self._books, self._books.nodes.calm
+        if not calm.shapes() & request.shape.bit or binding_max(request, None):
+            return 0
+        ground = Ground(lambda shape: books.choice.ranked(shape, calm), Node.calm_room)
+        if places := arrange(books, request, ground):
+            grant(books, places)
+        return len(places or ())
+
     def _has_share(self, request: Request) -> bool:
-        """Its leaf would stay within its steady share, and all above within their maximums."""
+        """Its leaf would stay within its steady share, and all above within their maximums.
+
+        A gang's first members settle the type of the rest, so they ask on behalf of all.
+        """
         books, leaf = self._books, request.app.queue
         if self._steady[0] != books.hierarchy.version:
             self._steady = books.hierarchy.version, steady_shares(books)
         share, usage = self._steady[1][leaf], leaf.future_usage()
-        within = all(usage.get(n, 0) + a <= share.get(n, 0) for n, a in request.shape.total.items())
-        return within and not binding_max(request, None)
+        total = request.shape.total
+        if request.gang and not request.gang.live:
+            total = {}
+            for member in request.family:
+                add(total, member.shape.amounts, member.waiting)
+        within = all(usage.get(n, 0) + a <= share.get(n, 0) for n, a in total.items())
+        return within and not binding_max(request, None, total)
 
 
 def promote(books: Books, allocation: Allocation) -> tuple[str, str] | None:

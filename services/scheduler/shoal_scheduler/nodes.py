@@ -78,6 +78,10 @@ class Node:
         held, borrowed = self.held, self.borrowed
         return {n: a + held.get(n, 0) - borrowed.get(n, 0) for n, a in self.room.items()}
 
+    def calm_room(self) -> Amounts:
+        """What work without an end may take, with no opportunistic work having to go."""
+        return lower(self.lasting_room(), self.idle_room())
+
 
 class NodeIndex:
     def __init__(self, shapes: Shapes) -> None:
@@ -99,10 +103,7 @@ class NodeIndex:
         )
         """The room of reserved nodes, for work that ends in time."""
         self.idle = MaskTree(self.by_slot, lambda node: self._mask(node, node.idle_room()))
-        self.calm = MaskTree(
-            self.by_slot,
-            lambda node: self._mask(node, lower(node.lasting_room(), node.idle_room())),
-        )
+        self.calm = MaskTree(self.by_slot, lambda node: self._mask(node, node.calm_room()))
         """The part of `free` from which no opportunistic work would have to go."""
         self._trees = (self.free, self.gaps, self.idle, self.calm)
         self._watchers = (self.changed, *(tree.stale for tree in self._trees))

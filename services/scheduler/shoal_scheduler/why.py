@@ -6,6 +6,7 @@ from typing import Any
 
 from shoal.quantities import describe, describe_amount, describe_duration
 from shoal_scheduler.books import Books
+from shoal_scheduler.borrowers import settled_type
 from shoal_scheduler.forecast import forecast
 from shoal_scheduler.preemption import Preemptor
 from shoal_scheduler.queues import Queue
@@ -27,7 +28,7 @@ def explain(books: Books, preemptor: Preemptor, apps: list[App]) -> dict[str, An
     for index, main in enumerate(requests[:MAX_WAITS]):
         request = main.batch[0][0] if main.batch else main
         cause = _app_limit(books, request.app) or _hold(books, request) or _too_few(request)
-        if cause is None and not request.opportunistic:
+        if cause is None and (not request.opportunistic or settled_type(request) == "guaranteed"):
             cause = _queue_max(request)
         if cause is None:
             key = request.shape

@@ -6,6 +6,7 @@ from shoal.constraints.meaning import could_hold, stages, walk
 from shoal.constraints.model import Label, TagCount
 from shoal.quantities import describe, describe_duration
 from shoal_scheduler.books import Books
+from shoal_scheduler.borrowers import settled_type
 from shoal_scheduler.devices import GPU, has_room
 from shoal_scheduler.nodes import Node
 from shoal_scheduler.schedulable import Request
@@ -22,7 +23,8 @@ def explain_nodes(books: Books, request: Request) -> tuple[str, str]:
     if not total:
         return "no_nodes", "The sub-cluster has no nodes."
     borrows = request.opportunistic
-    failures = Counter(_failure(books, node, shape, borrows) for node in nodes)
+    owns = not borrows or settled_type(request) == "guaranteed"
+    failures = Counter(_failure(books, node, shape, borrows, owns) for node in nodes)
     if not shape.rules.together and failures[HAS_ROOM]:
         return "in_line", f"There is room for {size}, which is being handed out."
     counts = ", ".join(f"{n} {failure}" for failure, n in failures.most_common(MAX_FAILURES))
@@ -47,7 +49,7 @@ def next_fallback(books: Books, request: Request) -> str:
     return f" Its next fallback opens in {describe_duration(left)}." if left else ""
 
 
-def _failure(books: Books, node: Node, shape: Shape, borrows: bool) -> str:
+def _failure(books: Books, node: Node, shape: Shape, borrows: bool, owns: bool) -> str:
     if not node.open:
         return "draining" if node.lost_at is None else "lost"
     if shape.needs_agent and not node.agent:
@@ -60,17 +62,18 @@ def _failure(books: Books, node: Node, shape: Shape, borrows: bool) -> str:
         if isinstance(objection, TagCount):
             return _wrong_count(objection)
         return f"where it would break the constraint of app {objection.app}"
-    return _lack_of_room(node, shape, borrows)
+    return _lack_of_room(node, shape, borrows, owns)
 
 
-def _lack_of_room(node: Node, shape: Shape, borrows: bool) -> str:
+def _lack_of_room(node: Node, shape: Shape, borrows: bool, owns: bool) -> str:
+    """Room must be idle for one that `borrows`, and not kept for another for one that `owns`."""
     unheld = {name: n + node.held.get(name, 0) for name, n in node.room.items()}
     room = node.idle_room() if borrows else unheld
     if full := [name for name, n in shape.amounts.items() if room[name] < n]:
         return f"short of free {' and '.join(full)}"
     if not has_room(room, shape.amounts):
         return f"whose free {GPU} is split over several devices"
-    if borrows or has_room(node.lasting_room(), shape.amounts):
+    if not owns or has_room(node.lasting_room(), shape.amounts):
         return HAS_ROOM
     if node.reservation and has_room(node.room, shape.amounts):
         owner = node.reservation.request
