@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from shoal.constraints.model import Label
 from shoal.wire.routing import Terms
 from tests.support.scheduler import Harness, add, nodes
 
@@ -92,3 +93,17 @@ def test_effort_grows_no_faster_than_the_work(story):
         efforts.append(lines_run(h, messages))
         assert h.held() == held
     assert efforts[1] < 5 * efforts[0]
+
+
+def test_a_request_for_one_node_works_out_no_other_nodes_room():
+    efforts = []
+    for size in (100, 400):
+        h = Harness(nodes=nodes(size, cpu=1))
+        first, second = (
+            [add(name, terms=Terms(constraint=Label(label="node", values=(name,))))]
+            for name in list(h.books.nodes.by_name)[:2]
+        )
+        h.send(*first)
+        efforts.append(lines_run(h, second))
+        assert len(h.live()) == 2
+    assert efforts[1] - efforts[0] < 10 * 300

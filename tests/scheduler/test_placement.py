@@ -202,3 +202,20 @@ def test_a_large_gang_is_spared_when_older_single_allocations_would_do():
     h.ask("new", "b", 3)
     h.run_until(100)
     assert h.held() == {"singles": 1, "g": 100, "new": 3}
+
+
+@pytest.mark.parametrize("policy", ["first_fit", "pack"])
+def test_requests_for_one_node_each_get_it_though_their_shapes_bits_are_reused(policy, monkeypatch):
+    monkeypatch.setattr("shoal_scheduler.shapes.IDLE_SHAPES_KEPT", 4)
+    h = Harness(nodes=nodes(30, cpu=2), node_choice=policy)
+    h.ask("anywhere")
+    for number, name in enumerate(reversed(h.books.nodes.by_name)):
+        h.ask(f"a{number}", terms=Terms(constraint=on(node=name)))
+        assert [a["node"] for a in h.live(f"a{number}").values()] == [name]
+    h.ask("nowhere", terms=Terms(constraint=on(node="later")))
+    assert h.why("nowhere")[0][0] == "no_nodes"
+    h.ask("full", count=2, terms=Terms(constraint=on(node=name)))
+    assert h.why("full")[0][0] == "no_room"
+    h.heartbeat("later", cpu=2)
+    h.ask("again", resources={"cpu": 0.5}, terms=Terms(constraint=on(node="later")))
+    assert len(h.live("nowhere")) == len(h.live("again")) == 1

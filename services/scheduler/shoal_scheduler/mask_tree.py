@@ -20,6 +20,11 @@ class MaskTree:
     def reset(self) -> None:
         self._tree = []
 
+    def forget(self, mask: int) -> None:
+        """These bits are now other shapes'."""
+        if self._tree and self._tree[1] & mask:
+            self.reset()
+
     def shapes(self) -> int:
         """Those that some node can take."""
         if not self._tree:

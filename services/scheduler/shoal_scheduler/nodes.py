@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING
 
-from shoal.constraints.meaning import could_hold, walk
-from shoal.constraints.model import NODE, RACK, AnyOf, Constraint, Label, TagCount
+from shoal.constraints.meaning import children, could_hold, walk
+from shoal.constraints.model import NODE, RACK, AllOf, AnyOf, Constraint, Label, TagCount
 from shoal.control import Drain
 from shoal.quantities import Amounts
 from shoal_scheduler.devices import usable, with_devices
@@ -18,6 +18,9 @@ from shoal_scheduler.shapes import Shape, Shapes, Size, add, lower, size_of
 if TYPE_CHECKING:
     from shoal_scheduler.reservations import Reservation
     from shoal_scheduler.schedulable import Allocation
+
+LABELS_KEPT = 32
+"""By how many labels nodes are indexed at once. Requests may name any number."""
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -111,6 +114,7 @@ class NodeIndex:
         self._spare_slots: list[int] = []
         self._shapes_version = -1
         self._possible: int | None = None
+        self._by_label: dict[str, dict[str | None, list[Node]]] = {}
 
     def __iter__(self) -> Iterator[Node]:
         return iter(self.by_name.values())
@@ -139,6 +143,7 @@ class NodeIndex:
         if sign > 0:
             node.excluded = _excluded(node, _demands(self._shapes))
         self.edition += 1
+        self._by_label.clear()
         self._shapes_version = -1
 
     def update(self, node: Node) -> None:
@@ -159,37 +164,87 @@ class NodeIndex:
         """Call before reading a tree or a node's masks, if a node or a shape may be new."""
         if self._shapes_version == self._shapes.version:
             return
-        self._shapes_version, self._possible = self._shapes.version, None
+        same_nodes, self._shapes_version = self._shapes_version >= 0, self._shapes.version
         self.version += 1
         self.wake()
         fresh, self._shapes.fresh = self._shapes.fresh, []
-        others = ~sum(shape.bit for shape in fresh)
-        fussy = _demands(fresh)
+        new = sum(shape.bit for shape in fresh)
+        confined, hosts = self._exclude(fresh, new)
+        if same_nodes and confined == new:
+            # The masks of all other nodes stand, unless a bit was once another shape's.
+            for tree in self._trees:
+                tree.forget(new)
+            for node in hosts:
+                self.update(node)
+            if self._possible is not None:
+                self._possible = self._possible & ~new | self._possible_on(hosts) & new
+        else:
+            self._possible = None
+            for tree in self._trees:
+                tree.reset()
+
+    def _exclude(self, fresh: list[Shape], new: int) -> tuple[int, list[Node]]:
+        """Returns those of the shapes that name their nodes by a label, and all such nodes."""
+        confined, fussy = 0, {}
+        hosts: dict[Node, int] = {}
+        for demand, mask in _demands(fresh).items():
+            if (named := self._named_by(demand[0])) is None:
+                fussy[demand] = mask
+                continue
+            confined |= mask
+            for node in named:
+                hosts[node] = hosts.get(node, 0) | mask & ~_excluded(node, {demand: mask})
+        others = ~new
         for node in self:
-            node.excluded = node.excluded & others | (_excluded(node, fussy) if fussy else 0)
-            node.barred = 0
-        for tree in self._trees:
-            tree.reset()
+            node.excluded = node.excluded & others | confined
+            if fussy:
+                node.excluded |= _excluded(node, fussy)
+            if node.barred:
+                node.barred = 0
+                self.update(node)
+        for node, mask in hosts.items():
+            node.excluded ^= mask
+        return confined, list(hosts)
+
+    def _named_by(self, constraint: Constraint | None) -> list[Node] | None:
+        """All on which it could hold, and perhaps more. None if it names no label's values."""
+        if isinstance(constraint, Label) and not constraint.negate:
+            if len(self._by_label) > LABELS_KEPT:
+                self._by_label.clear()
+            by_value = self._by_label.setdefault(constraint.label, {})
+            for node in () if by_value else self:
+                by_value.setdefault(node.label(constraint.label), []).append(node)
+            return [node for value in constraint.values for node in by_value.get(value, ())]
+        if not isinstance(constraint, AllOf | AnyOf):
+            return None
+        parts = [self._named_by(part) for part in children(constraint)]
+        known = [part for part in parts if part is not None]
+        if isinstance(constraint, AllOf):
+            return min(known, key=len, default=None)
+        return [node for part in known for node in part] if len(known) == len(parts) else None
 
     def possible(self) -> int:
         """The shapes that the open nodes could hold if they were empty."""
         self.refresh()
         if self._possible is None:
-            sorts = Counter((size_of(n.capacity), n.agent, n.excluded) for n in self if n.open)
-            masks = {
-                sort: self._shapes.fitting(usable(with_devices(dict(sort[0]))), sort[1]) & ~sort[2]
-                for sort in sorts
-            }
-            self._possible = 0
-            for mask in masks.values():
-                self._possible |= mask
-            for shape in self._shapes:
-                if shape.rules.together and shape.bit & self._possible:
-                    hosts = [(sort[0], n) for sort, n in sorts.items() if masks[sort] & shape.bit]
-                    if _slots(hosts, shape.amounts) < shape.rules.together[0][1]:
-                        self._possible ^= shape.bit
-            self._possible &= self._shapes.within(self.capacity)
+            self._possible = self._possible_on(self)
         return self._possible
+
+    def _possible_on(self, nodes: Iterable[Node]) -> int:
+        sorts = Counter((size_of(n.capacity), n.agent, n.excluded) for n in nodes if n.open)
+        masks = {
+            sort: self._shapes.fitting(usable(with_devices(dict(sort[0]))), sort[1]) & ~sort[2]
+            for sort in sorts
+        }
+        possible = 0
+        for mask in masks.values():
+            possible |= mask
+        for shape in self._shapes:
+            if shape.rules.together and shape.bit & possible:
+                hosts = [(sort[0], n) for sort, n in sorts.items() if masks[sort] & shape.bit]
+                if _slots(hosts, shape.amounts) < shape.rules.together[0][1]:
+                    possible ^= shape.bit
+        return possible & self._shapes.within(self.capacity)
 
     def _mask(self, node: Node, room: Amounts) -> int:
         if node.lost_at is not None or node.drain:
