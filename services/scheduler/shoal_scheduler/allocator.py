@@ -1,6 +1,8 @@
 """Serves whoever's turn it is until nothing fits, and decides when that needs backfill."""
 
-from shoal_scheduler.backfill import Pass
+from math import inf
+
+from shoal_scheduler.backfill import Pass, may_become_guaranteed
 from shoal_scheduler.books import Books
 from shoal_scheduler.granting import find, find_free, grant, keep_promises
 from shoal_scheduler.lending import Lender
@@ -20,11 +22,14 @@ class Allocator:
     def __init__(self, books: Books) -> None:
         self._books = books
         self._lender = Lender(books)
-        self._rested = float("-inf")
+        self._rested = -inf
         self._pass_owed = False
+        self._next_stall = inf
 
     def deadline(self) -> float | None:
-        return self._rested - BURST if self._pass_owed else None
+        if self._pass_owed:
+            return self._rested - BURST
+        return self._next_stall if self._next_stall < inf else None
 
     def allocate(self, *, changed: bool) -> bool:
         """False if there is more to do."""
@@ -33,7 +38,9 @@ class Allocator:
             keep_promises(books)
         left = ALLOCATIONS_PER_STEP
         reserving = books.config.backfill.reservations > 0
-        may_pass = reserving and (changed or self._pass_owed)
+        if stalls := self._next_stall <= books.now:
+            self._next_stall = inf
+        may_pass = reserving and (changed or stalls or self._pass_owed)
         self._pass_owed = False
         while left > 0:
             books.reshape()
@@ -63,7 +70,7 @@ class Allocator:
         if books.reservations.all:
             return True
         if request is None:
-            return False
+            return may_become_guaranteed(books)
         awake = ~books.shapes.dormant
         if (unfit := (books.root.wanted ^ fitting) & awake) and unfit & books.nodes.possible():
             return True
@@ -79,6 +86,8 @@ class Allocator:
             return None
         before = books.work
         started = Pass(books).run(most)
+        kept = books.reservations.all.values()
+        self._next_stall = min((r.stalls_at for r in kept if not r.stalled), default=inf)
         self._rested = max(self._rested, books.now) + (books.work - before) * REST_PER_WORK
         return started
 

@@ -43,7 +43,8 @@ class Pass:
             self._reserve(request)
         while started < most:
             books.reshape()
-            if hopeful := books.root.wanted & self._viable() & self._hopeful():
+            hopeful = -1 if may_become_guaranteed(books) else self._hopeful()
+            if hopeful := books.root.wanted & self._viable() & hopeful:
                 started += self._take_turn(self._head(hopeful))
             elif self._passed and books.reservations.all:
                 # Behind a blocked request, one of the same shape may end in time.
@@ -94,7 +95,7 @@ class Pass:
             if len(kept) >= self._limit and kept[-1].yields_to(head):
                 books.reservations.drop_for(kept[-1].request)
             if len(kept) < self._limit:
-                self._reserve(head, timed_only=self._is_in_a_burst(head))
+                self._reserve_anew(head)
         if self._may_reserve(leaf):
             self._narrow(leaf, (-1 if leaf.only is None else leaf.only) & ~head.shape.bit)
             self._passed[leaf] = None
@@ -147,16 +148,38 @@ class Pass:
     def _may_reserve(self, leaf: Queue) -> bool:
         return len(self._books.reservations.by_leaf.get(leaf, ())) < self._limit
 
+    def _reserve_anew(self, request: Request) -> None:
+        """If need be, on the nodes of stalled reservations, which then make do with the rest."""
+        reservations, timed_only = self._books.reservations, self._is_in_a_burst(request)
+        self._reserve(request, timed_only=timed_only)
+        if request in reservations.all or timed_only:
+            return
+        stalled = [r.request for r in reservations.on_nodes if r.stalled and r.yields_to(request)]
+        for other in stalled:
+            reservations.drop_for(other)
+        for other in (request, *stalled) if stalled else ():
+            self._reserve(other)
+
     def _reserve(self, request: Request, *, timed_only: bool = False) -> None:
         books = self._books
+        old, with_nodes = books.reservations.all.get(request), not binding_max(request, None)
         books.reservations.drop_for(request)
         books.nodes.refresh()
-        with_nodes = not binding_max(request, None)
         if with_nodes and len(books.reservations.on_nodes) >= MAX_RESERVED:
             return
         reservation = forecast(books, request, with_nodes=with_nodes)
         if reservation and not (timed_only and reservation.start == inf):
+            reservation.number = old.number if old else 0
+            reservation.overruled = self._is_overruled(request)
             books.reservations.enter(reservation)
+
+    def _is_overruled(self, request: Request) -> bool:
+        """Room that it gathered from other leaves would only be taken back again."""
+        books, leaf = self._books, request.app.queue
+        return books.now < leaf.preempted_at + books.config.backfill.patience and any(
+            leaf.usage.get(name, 0) + amount > leaf.fair_share.get(name, 0)
+            for name, amount in request.shape.total.items()
+        )
 
     def _is_in_a_burst(self, request: Request) -> bool:
         """It has just been served, or has just come while room is being handed out.
@@ -172,6 +195,11 @@ class Pass:
         self._narrowed[queue] = None
         queue.only = shapes
         queue.changed()
+
+
+def may_become_guaranteed(books: Books) -> bool:
+    """Whether opportunistic work could take room for good, though nothing else fits in it."""
+    return bool(books.borrowed or (books.borrowers.asked & books.nodes.fitting()))
 
 
 def _under_max(leaf: Queue) -> int:

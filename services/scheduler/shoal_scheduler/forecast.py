@@ -48,6 +48,8 @@ class _Future:
         self._books = books
         self._request = request
         self._gone: set[int] = set()
+        self._oldest_endless = inf
+        """The earliest start among those that are gone and have no end."""
         self._rooms: dict[Node, Amounts] = {}
         self._slots: dict[Node, int] = {}
         """How many of the largest size fit on each node, the latest to gain room last."""
@@ -64,6 +66,14 @@ class _Future:
     def may_use(self, node: Node) -> bool:
         return self.with_nodes and not node.reservation and any(map(node.suits, self.shapes))
 
+    def stalls_at(self, started: float) -> float:
+        """When endless work with this start will have run for the later half of the wait.
+
+        If no work runs longer than L, nothing stalls a request that has waited twice that.
+        """
+        since = self._request.since
+        return max(since + self._books.config.backfill.patience, 2 * started - since)
+
     def limits(self, allocation: Allocation) -> list[Queue]:
         """The maximums that the request and the allocation are both under."""
         if not self._headrooms:
@@ -73,6 +83,8 @@ class _Future:
     def release(self, allocation: Allocation) -> None:
         self._books.work += 1
         self._gone.add(allocation.number)
+        if _is_endless(allocation):
+            self._oldest_endless = min(self._oldest_endless, allocation.started)
         for queue in self.limits(allocation):
             add(self._headrooms[queue], allocation.request.shape.amounts)
         if self.may_use(node := allocation.node):
@@ -109,7 +121,9 @@ class _Future:
             if place.node not in spare:
                 spare[place.node] = dict(self._rooms.get(place.node, place.node.room))
             add(spare[place.node], place.footprint, -1)
-        return Reservation(self._request, start, places, spare, self._gone)
+        stalls_at = self.stalls_at(self._oldest_endless)
+        stalled = stalls_at <= self._books.now
+        return Reservation(self._request, start, places, spare, self._gone, stalls_at, stalled)
 
     def _recount(self, node: Node, room: Amounts) -> None:
         self._books.work += 1
@@ -143,9 +157,18 @@ def _endings(books: Books, future: _Future) -> Iterator[tuple[float, Allocation]
             yield end, allocation
     # Of work without an end, one node is emptied after another, those that run the least first.
     books.work += len(books.nodes.by_name)
+    lasting = []
     for node in sorted(books.nodes, key=lambda node: (len(node.allocations), node.slot)):
         useful = future.may_use(node)
         for allocation in node.allocations.values():
-            endless = allocation.end is None and not (allocation.ending or allocation.borrowed)
-            if endless and (useful or future.limits(allocation)):
-                yield inf, allocation
+            if _is_endless(allocation) and (useful or future.limits(allocation)):
+                if future.stalls_at(allocation.started) <= now:
+                    lasting.append(allocation)
+                else:
+                    yield inf, allocation
+    books.work += len(lasting)
+    yield from ((inf, allocation) for allocation in lasting)
+
+
+def _is_endless(allocation: Allocation) -> bool:
+    return allocation.end is None and not (allocation.ending or allocation.borrowed)

@@ -69,12 +69,17 @@ def _ground(
 
 
 def binding_max(request: Request, end: float | None, total: Amounts | None = None) -> Queue | None:
-    """The lowest queue whose maximum, less what is reserved under it, leaves too little."""
+    """The lowest queue whose maximum, less what is reserved under it, leaves too little.
+
+    Reservations made after the request's own do not count, or two could wait for each other.
+    """
     total = total or request.shape.total
     for queue in request.app.queue.ancestry():
         if queue.max_share:
             headroom = queue.headroom()
             for reservation in queue.reservations:
+                if reservation.request is request:
+                    break
                 if not (reservation.outlasts(end) or reservation.yields_to(request)):
                     headroom = lower(headroom, reservation.spare[queue])
             if any(total.get(name, room) > room for name, room in headroom.items()):

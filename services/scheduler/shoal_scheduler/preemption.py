@@ -243,9 +243,20 @@ class Preemptor:
                     given_up.add(shape)
                 for victim in victims or ():
                     books.warn(victim, "preempted", books.now + settings.grace)
+                if victims is not None:
+                    self._note_losers(request, victims)
         self._rested += work * REST_PER_CANDIDATE
         if self._passed_over:
             self._review_by(self._rested)
+
+    def _note_losers(self, request: Request, victims: list[Allocation]) -> None:
+        # Its earlier holds have been noted.
+        holds = (hold for member, count in request.batch for hold in member.holds[-count:])
+        robbed = [hold.node.reservation for hold in holds]
+        robbed += (kept for queue in request.app.queue.ancestry() for kept in queue.reservations)
+        for loser in [a.request for a in victims] + [kept.request for kept in robbed if kept]:
+            if loser.app.queue is not request.app.queue:
+                loser.app.queue.preempted_at = self._books.now
 
     def _candidates(self, settings: Preemption) -> list[Allocation]:
         """What runs in the queues and apps that are above their share, youngest first."""

@@ -1,6 +1,7 @@
 """A queue, and the order in which it serves its children."""
 
 from collections.abc import Iterator
+from math import inf
 from sys import maxsize
 from typing import TYPE_CHECKING
 
@@ -64,7 +65,9 @@ class Queue(Schedulable):
         self.running_apps = 0
         """Admitted, in the whole subtree."""
         self.reservations: list[Reservation] = []
-        """Those that keep room under its maximum."""
+        """Those that keep room under its maximum, the first made first."""
+        self.preempted_at = -inf
+        """When preemption last took room that it used or had reserved."""
         self.only: int | None = None
         """During a pass of backfill, the shapes that it offers in place of `allowed`."""
         self._shapes = shapes

@@ -3,15 +3,18 @@
 Reservations are not journalled: a new owner works them out again before anyone can overtake.
 """
 
+from bisect import insort
 from dataclasses import dataclass
+from itertools import count
 from math import inf
 
 from shoal.quantities import Amounts
 from shoal_scheduler.devices import has_room
 from shoal_scheduler.nodes import Node, NodeIndex
 from shoal_scheduler.queues import Queue
+from shoal_scheduler.ranking import Standing, Tier
 from shoal_scheduler.schedulable import Allocation, Place, Request, Schedulable
-from shoal_scheduler.shapes import add
+from shoal_scheduler.shapes import Kind, add
 
 
 @dataclass(slots=True, eq=False)
@@ -25,6 +28,13 @@ class Reservation:
     """What will be left over at the start, on its nodes and under its maximums."""
     gone: set[int]
     """The allocations that will have ended by then."""
+    stalls_at: float
+    """From when it waits for work that shows no sign of ending."""
+    stalled: bool
+    overruled: bool = False
+    """It would take its leaf above the fair share that preemption has lately held it to."""
+    number: int = 0
+    """The order in which they were first made."""
 
     def outlasts(self, end: float | None) -> bool:
         """Whether it starts only after work with this end is over."""
@@ -52,27 +62,44 @@ class Reservation:
         return total
 
     def yields_to(self, request: Request) -> bool:
-        """To a higher priority, or to a side that would stand lower even with what is gathered."""
+        """Whether that request may take the room, and so delay the owner."""
         owner = self.request
         if request in owner.family:
             return True
-        if request.app.queue is owner.app.queue:
-            if request.priority != owner.priority or request.app is owner.app:
-                return request.priority > owner.priority
-            # Or a flow of new apps, which hold nothing, would pass an app that holds little.
-            name = owner.shape.kind.dominant
-            if owner.app.usage.get(name, 0) < owner.shape.total[name]:
-                return False
+        if request.app.queue is not owner.app.queue:
+            return self.overruled or self._is_outranked_by(request)
+        if request.priority != owner.priority:
+            return request.priority > owner.priority
+        if request.app is owner.app:
+            return self.stalled
+        # Or a flow of new apps, which hold nothing, would pass an app that holds little.
+        name = owner.shape.kind.dominant
+        holds_little = owner.app.usage.get(name, 0) < owner.shape.total[name]
+        return (self.stalled or not holds_little) and self._is_outranked_by(request)
+
+    def _is_outranked_by(self, request: Request) -> bool:
+        """Compares the two sides where their lineages meet.
+
+        The idle room counts against the challenger, or no request above its share would ever
+        start. It counts against the owner once that has stalled, or keeps it from a minimum.
+        """
+        owner = self.request
         theirs: dict[Queue | None, Schedulable] = {m.parent: m for m in owner.app.lineage()}
         mine = next(member for member in request.app.lineage() if member.parent in theirs)
         meeting, rival = mine.parent, theirs[mine.parent]
         assert meeting
+
+        def with_idle_room(side: Schedulable, kind: Kind) -> Standing:
+            usage = self.gathered()
+            add(usage, side.usage)
+            return meeting.standing_of(side, kind, usage)
+
+        kind = request.shape.kind
+        challenger = meeting.standing_of(mine, kind, mine.usage)
+        if self.stalled or challenger[0] is Tier.BELOW_MINIMUM:
+            return challenger < max(with_idle_room(rival, k) for k in (kind, owner.shape.kind))
         against = meeting.standing_of(rival, owner.shape.kind, rival.usage)
-        usage = dict(mine.usage)
-        if meeting.standing_of(mine, request.shape.kind, usage)[0] < against[0]:
-            return True
-        add(usage, self.gathered())
-        return meeting.standing_of(mine, request.shape.kind, usage) < against
+        return challenger[0] < against[0] or with_idle_room(mine, kind) < against
 
 
 class Reservations:
@@ -81,8 +108,10 @@ class Reservations:
         self.on_nodes: dict[Reservation, None] = {}
         self.by_leaf: dict[Queue, list[Reservation]] = {}
         self._nodes = nodes
+        self._numbers = count(1)
 
     def enter(self, reservation: Reservation) -> None:
+        reservation.number = reservation.number or next(self._numbers)
         self.all[reservation.request] = reservation
         self.by_leaf.setdefault(reservation.request.app.queue, []).append(reservation)
         if reservation.places:
@@ -91,7 +120,7 @@ class Reservations:
             if isinstance(holder, Node):
                 holder.reservation = reservation
             else:
-                holder.reservations.append(reservation)
+                insort(holder.reservations, reservation, key=lambda kept: kept.number)
             self._changed(holder)
 
     def drop_for(self, request: Request) -> None:

@@ -131,6 +131,8 @@ class Backfill(Input):
     """How many requests of each leaf may have room reserved at once. With 0, none ever has."""
     order: Keyword[Literal["smallest", "shortest", "arrival"]] = "smallest"
     """Among equals that could run ahead of a reservation, which goes first."""
+    patience: Duration = 300
+    """How long a request may keep more than its share idle behind work that shows no end."""
 
 
 class QueueSettings(Input):
