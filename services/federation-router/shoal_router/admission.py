@@ -14,7 +14,7 @@ from shoal_router.rows import App, Need, Request
 
 def need_of(message: SchedulingRequest) -> Need:
     amounts = to_amounts(message.resources)
-    sub_clusters = tuple(sorted(set(message.sub_clusters)))
+    sub_clusters = tuple(sorted(set(message.sub_clusters or ())))
     return Need(tuple(amounts.items()), sub_clusters, message.needs_agent, placing_of(message))
 
 

@@ -12,6 +12,12 @@ from shoal.validation import Input, Integer, Keyword, Name
 MAX_COUNT = 1_000_000_000
 
 
+def _some(names: tuple[str, ...]) -> tuple[str, ...]:
+    if not names:
+        raise ValueError("is empty, so nothing could serve it; leave it out to allow all")
+    return names
+
+
 def _allocatable(resources: dict[str, Quantity]) -> dict[str, Quantity]:
     if not resources:
         raise ValueError('must ask for some of at least one resource, as in {"cpu": 1}')
@@ -25,6 +31,7 @@ Count = Annotated[Integer, Field(ge=0, le=MAX_COUNT)]
 Size = Annotated[Resources, AfterValidator(_allocatable)]
 Priority = Annotated[Integer, Field(ge=-(2**31), lt=2**31)]
 Names = Annotated[tuple[Name, ...], Field(max_length=10_000)]
+Places = Annotated[Names, AfterValidator(_some), Field(json_schema_extra={"minItems": 1})]
 Tags = Annotated[tuple[Name, ...], Field(max_length=64)]
 
 
@@ -80,7 +87,7 @@ class SchedulingRequest(Input):
     """Each allocation expires this long after it is granted."""
     lease: PositiveDuration | None = None
     """The app is cancelled once it has published nothing for this long."""
-    sub_clusters: Names = ()
+    sub_clusters: Places | None = None
     """Only these sub-clusters may serve the request."""
     needs_agent: bool = False
     """Only nodes that run an agent may serve the request."""
@@ -96,11 +103,11 @@ class SchedulingRequest(Input):
     """Where allocations may go: YARN's text form, or the structured form."""
     gang: Annotated[bool | Gang, BeforeValidator(_gang)] = False
     """Whether the allocations start together."""
-    nodes: Names = ()
+    nodes: Places | None = None
     """Only these nodes may serve the request."""
-    racks: Names = ()
+    racks: Places | None = None
     """Only nodes in these racks may."""
-    gpu_models: Names = ()
+    gpu_models: Places | None = None
     """Only nodes whose label `gpu_model` is one of these may."""
 
     @model_validator(mode="after")

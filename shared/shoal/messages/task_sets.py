@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from shoal.constraints.limits import read_within_limits
 from shoal.constraints.model import Constraint
 from shoal.messages.arrays import Array, ArrayText, parse_array
-from shoal.messages.requests import Gang, Names, Priority, Size, Tags
+from shoal.messages.requests import Gang, Places, Priority, Size, Tags
 from shoal.messages.set_options import MAX_SET_NAME as MAX_SET_NAME
 from shoal.messages.set_options import (
     BackOff,
@@ -108,10 +108,10 @@ class SubmitSet(Program):
     priority: Priority = 0
     duration: PositiveDuration | None = None
     """The time limit of each attempt. One that takes longer is stopped, and has failed."""
-    sub_clusters: Names = ()
-    nodes: Names = ()
-    racks: Names = ()
-    gpu_models: Names = ()
+    sub_clusters: Places | None = None
+    nodes: Places | None = None
+    racks: Places | None = None
+    gpu_models: Places | None = None
     execution_type: Keyword[Literal["guaranteed", "opportunistic"]] = "guaranteed"
     enforce_execution_type: bool = False
     tags: Tags = ()
