@@ -132,7 +132,7 @@ def test_a_member_is_held_to_its_queues_largest_allocation():
         (18, {"nodes": ["e0", "w1"]}, {"east": 16, "west": 2}),
         (2, {"constraint": "node!=e0,e1"}, {"west": 2}),
         (2, {"constraint": "notin,zone,x"}, {"west": 2}),
-        (40, {"tags": ["db"]}, {"east": 40}),
+        (44, {"tags": ["db"]}, {"east": 32, "west": 12}),
         (2, {"tags": ["db"], "constraint": "notin,node,db"}, {"east": 2}),
         (5, {"tags": ["db"], "constraint": "notin,node,db"}, {"west": 5}),
         (2, {"tags": ["db"], "constraint": "notin,rack,db"}, {"west": 2}),
@@ -206,7 +206,7 @@ def test_a_request_waits_for_an_agent_with_its_label(bench):
     bench.tell_control(control_record(Claim(sub_cluster="lab")))
     bench.ask(constraint="disk=tape")
     agent(bench, "open", disk="hdd")
-    assert "has the labels asked for" in why(bench)
+    assert "has disk=tape; they are labelled disk=hdd,ssd" in why(bench)
     agent(bench, "open", disk="tape")
     assert bench.counts() == {"lab": 1}
     bench.take_over()

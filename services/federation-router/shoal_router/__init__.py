@@ -3,7 +3,8 @@
 `core` reads the inputs. `admission` and `queue_rules` decide whether a request is accepted, and
 `ledger` records it. `dispatch` sends schedulers the difference between what is wanted and what
 they were given, divided by `split` from what `fleet` and `loads` know. For a request with
-`placing`, `choice` divides it instead, and `atlas` knows the nodes' labels.
+`placing`, `choice` divides it instead, and `atlas` knows the nodes' labels. `fitting` counts what
+nodes hold, `maximums` what queues allow, and `missing` says what a request that waits here lacks.
 """
 
 from shoal.core import Service

@@ -1,11 +1,13 @@
 """Whether a request is accepted. Nothing here changes any state."""
 
-from shoal.config.limits import absolute
+from collections.abc import Mapping
+
 from shoal.config.tree import QueueSpec, QueueTree, full_name
 from shoal.messages.requests import SchedulingRequest
 from shoal.quantities import describe_amount, describe_duration, to_amounts, to_resources
 from shoal.validation import nearest
 from shoal_router.fleet import SubClusterResolver
+from shoal_router.maximums import check_gang, maximums
 from shoal_router.placing import difference, placing_of
 from shoal_router.queue_rules import check_submit, leaf_named, place
 from shoal_router.refusal import RefusalError
@@ -81,24 +83,28 @@ def queue_for_more(
             hint = f"; did you mean {nearest(name, known)!r}?" if known else ", nor any other yet"
             raise RefusalError("unknown_sub_cluster", f"sub_clusters: there is no {name!r}{hint}")
     check_size(spec, request.need)
+    if request.untouched:
+        check_gang(spec, request.need, count)
+    elif (placing := request.need.placing) and not placing.parts:
+        # Only the rise is sure to start together: it may replace members that have just ended.
+        check_gang(spec, request.need, count - max(request.count, request.ended))
     resolver.check(request.need, count - request.ended)
     if app and app.moving:
-        check_limits(tree.resolve(app.moving.queue), request)
+        check_limits(tree.resolve(app.moving.queue), request, count)
     return spec
 
 
-def check_limits(spec: QueueSpec, request: Request) -> None:
+def check_limits(spec: QueueSpec, request: Request, count: int) -> None:
     check_size(spec, request.need)
+    if not request.ended:
+        check_gang(spec, request.need, count)
     check_duration(spec, request.duration)
 
 
 def check_size(spec: QueueSpec, need: Need) -> None:
+    limits: list[tuple[str, Mapping[str, int]]]
     limits = [(f"the largest allocation in {spec.name}", spec.largest_allocation)]
-    for queue in spec.lineage():
-        if queue.max:
-            least = absolute(queue.min)
-            most = {name: max(n, least.get(name, 0)) for name, n in absolute(queue.max).items()}
-            limits.append((f"the max of {queue.name}", most))
+    limits += maximums(spec, need)
     asked = [pair for sized in need.sizes() for pair in sized.size] if need.placing else need.size
     for what, limit in limits:
         for name, amount in asked:

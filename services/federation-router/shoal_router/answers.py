@@ -4,11 +4,12 @@ from itertools import islice
 
 from pydantic_core import to_json
 
-from shoal.quantities import describe, to_resources
+from shoal.quantities import to_resources
 from shoal.wire.envelope import RECORD_BYTES
 from shoal.wire.routing import Explain, ListAllocations
 from shoal_router.dispatch import Dispatcher
-from shoal_router.fleet import SubClusterResolver, nodes_for
+from shoal_router.fleet import SubClusterResolver
+from shoal_router.missing import what_is_missing
 from shoal_router.rows import App, Request
 
 MAX_WAITS = 50
@@ -57,22 +58,7 @@ def why(dispatcher: Dispatcher, app: App) -> None:
 
 
 def _wait(resolver: SubClusterResolver, app: App, request: Request) -> dict[str, object]:
-    reason, message = "no_nodes", _what_is_missing(resolver, request)
+    reason, message = "no_nodes", what_is_missing(resolver, request)
     if app.moving:
         reason, message = "moving", f"the app is being moved to {app.moving.queue}"
     return {"request_id": request.id, "count": request.owed, "reason": reason, "message": message}
-
-
-def _what_is_missing(resolver: SubClusterResolver, request: Request) -> str:
-    need, placing = request.need, request.need.placing
-    slots = resolver.slots(need)
-    if not (placing and slots):
-        sizes = " and ".join(describe(sized.amounts) for sized in need.sizes())
-        matching = " and has the labels asked for" if placing and placing.reads_labels else ""
-        return f"no {nodes_for(need)} that holds {sizes}{matching} is known"
-    if placing.terms.gang and request.asking:
-        return f"{request.asking} has yet to answer an earlier lowering of the count"
-    most = max(resolver.most(need, request.app, name) for name in slots)
-    if placing.terms.gang and most < (least := placing.minimum(request.owed)):
-        return f"the gang needs {least} together, and no sub-cluster holds more than {most}"
-    return "no sub-cluster has both nodes for it and the tags that it must be near"

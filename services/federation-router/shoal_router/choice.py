@@ -5,58 +5,115 @@ be in one sub-cluster.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from shoal_router.fleet import SubClusterResolver
+from shoal.config.tree import QueueSpec
+from shoal_router.fleet import Outlook, SubClusterResolver
+from shoal_router.maximums import excess
 from shoal_router.placing import Placing
 from shoal_router.rows import App, Request
 from shoal_router.split import Candidate, split
 
 
 def eligible(
-    resolver: SubClusterResolver, app: App, request: Request, placing: Placing
+    resolver: SubClusterResolver, queue: QueueSpec, app: App, request: Request, placing: Placing
 ) -> dict[str, int]:
     """The sub-clusters that may have what is owed, with their slots. With none, it waits."""
     need = request.need
     slots = resolver.slots(need)
-    if not placing.whole:
+    if not (placing.whole or placing.terms.tags):
         return slots
     # More for a gang that is being withdrawn would start as a gang of its own.
     if placing.terms.gang and request.asking:
         return {}
-    if request.given:
+    if placing.whole and request.given:
+        # Once members have ended, others may be running on nodes that are no longer live.
+        wanted = request.owed if request.ended else request.count
+        if _too_many_for_home(resolver, request, wanted):
+            return {}
         return {name: slots.get(name, 0) for name in request.given}
     names = list(slots)
     if placing.terms.gang and len(resolver.partitions) > 1:
         least = placing.minimum(request.owed)
         names = [name for name in names if resolver.most(need, app.name, name) >= least]
+        within_max = [n for n in names if not excess(queue, need, least, resolver.capacity[n])]
+        names = within_max or names
     names = [name for name in names if _has_company(app, placing, name)]
     closeness = {name: _closeness(app, placing, name) for name in names}
     closest = max(closeness.values(), default=None)
     return {name: slots[name] for name in names if closeness[name] == closest}
 
 
+def has_outgrown(resolver: SubClusterResolver, queue: QueueSpec, request: Request) -> bool:
+    """Whether a gang could never start where it is, supposing that none of it has."""
+    need, wanted = request.need, request.count - request.ended
+    if not (need.placing and need.placing.all_or_nothing):
+        return False
+    return _too_many_for_home(resolver, request, wanted) or any(
+        excess(queue, need, wanted, resolver.capacity.get(name)) for name in request.given
+    )
+
+
 def divide(
     resolver: SubClusterResolver, request: Request, placing: Placing, among: Sequence[Candidate]
 ) -> dict[str, int]:
     """Shares that add up to what is owed."""
-    count, need = request.owed, request.need
-    rank = {c.name: resolver.earliest_choice(need, c.name) for c in among}
-    if placing.whole:
+    count, need, least = request.owed, request.need, placing.minimum(request.owed)
+    outlooks = {c.name: resolver.outlook(need, request.app, c.name, least) for c in among}
+    if not placing.whole:
+        return _by_preference(count, among, outlooks)
+    longest = max(outlook.delay for outlook in outlooks.values())
 
-        def merit(c: Candidate) -> tuple[float, ...]:
-            most = min(count, resolver.most(need, request.app, c.name))
-            starts = c.idle >= placing.minimum(count)
-            backlog = (c.backlog + count) / max(1, c.capacity)
-            return most, starts, -rank[c.name], c.room, c.idle, -backlog
+    def merit(c: Candidate) -> tuple[float, ...]:
+        most, outlook = min(count, resolver.most(need, request.app, c.name)), outlooks[c.name]
+        delay = outlook.delay if _may_queue(c, outlook) >= least else longest
+        backlog = (c.backlog + count) / max(1, c.capacity)
+        return most, -delay, c.idle >= least, -outlook.rank, c.room, c.idle, -backlog
 
-        return {max(among, key=merit).name: count}
+    return {max(among, key=merit).name: count}
+
+
+def _by_preference(
+    count: int, among: Sequence[Candidate], outlooks: Mapping[str, Outlook]
+) -> dict[str, int]:
+    """Earlier choices are filled first, and waited for if the later ones would wait anyway."""
     shares: Counter[str] = Counter()
-    for choice in sorted(set(rank.values()))[:-1]:
-        preferred = [c for c in among if rank[c.name] == choice]
-        shares.update(split(min(count - shares.total(), sum(c.room for c in preferred)), preferred))
-    rest = [c._replace(room=c.room - shares[c.name], idle=c.idle - shares[c.name]) for c in among]
-    return dict(shares + Counter(split(count - shares.total(), rest)))
+
+    def fill(group: Sequence[Candidate], limit: Callable[[Candidate], int]) -> None:
+        rooms = [max(0, limit(c) - shares[c.name]) for c in group]
+        offers = [c._replace(room=n, idle=n) for c, n in zip(group, rooms, strict=True)]
+        shares.update(split(min(count - shares.total(), sum(rooms)), offers))
+
+    def may_queue(c: Candidate) -> int:
+        return _may_queue(c, outlooks[c.name])
+
+    ranks = sorted({outlook.rank for outlook in outlooks.values()})[:-1]
+    groups = {rank: [c for c in among if outlooks[c.name].rank == rank] for rank in ranks}
+    for rank, group in groups.items():
+        fill(group, lambda c: c.room)
+        later = min(outlook.delay for outlook in outlooks.values() if outlook.rank > rank)
+        if sooner := [c for c in group if outlooks[c.name].delay < later]:
+            fill(sooner, may_queue)
+    if groups:
+        fill(among, lambda c: c.room)
+        fill(among, lambda c: c.idle)
+        for group in groups.values():
+            fill(group, may_queue)
+        among = [c._replace(room=0, idle=0) for c in among]
+    return dict(shares + Counter(split(count - shares.total(), among)))
+
+
+def _may_queue(candidate: Candidate, outlook: Outlook) -> int:
+    """How many may wait for a preferred choice. It is bounded, as what waits is never moved."""
+    return min(outlook.places or candidate.capacity, candidate.capacity - candidate.backlog)
+
+
+def _too_many_for_home(resolver: SubClusterResolver, request: Request, count: int) -> bool:
+    """With one sub-cluster there is no choice to make, and its scheduler explains the wait."""
+    need = request.need
+    if not (need.placing and need.placing.all_or_nothing and len(resolver.partitions) > 1):
+        return False
+    return any(resolver.most(need, request.app, name) < count for name in request.given)
 
 
 def _has_company(app: App, placing: Placing, name: str) -> bool:
@@ -70,10 +127,13 @@ def _has_company(app: App, placing: Placing, name: str) -> bool:
     )
 
 
-def _closeness(app: App, placing: Placing, name: str) -> tuple[int, int]:
-    """How many of the tags that it seeks are there, and how many that relate it to others."""
-    sought = {leaf.tag for leaf in placing.counted if leaf.min and placing.sees_app(leaf, app.name)}
+def _closeness(app: App, placing: Placing, name: str) -> tuple[int, int, int]:
+    """How many tags that it seeks are there in number, how many at all, and how many relate it."""
+    sought = [leaf for leaf in placing.counted if leaf.min and placing.sees_app(leaf, app.name)]
+    found = [(app.carried.get(leaf.tag, Counter())[name], leaf.min) for leaf in sought]
+    counted = {leaf.tag for leaf in placing.counted}
     return (
-        sum(name in app.carried.get(tag, ()) for tag in sought),
-        sum(name in app.tied.get(tag, ()) for tag in placing.ties),
+        sum(there >= least for there, least in found),
+        sum(there > 0 for there, _ in found),
+        sum(name in (app.tied if t in counted else app.watched).get(t, ()) for t in placing.ties),
     )

@@ -3,7 +3,6 @@
 from codecs import BOM_UTF8
 from collections.abc import Mapping, Sequence
 
-from shoal.config.model import Config
 from shoal.config.tree import QueueSpec, QueueTree
 from shoal.control import Control
 from shoal.core import CoreInput, Observed, Outbox, Step, Tables
@@ -51,8 +50,11 @@ class Router:
         self._dispatcher = Dispatcher(layout, partition, self._ledger, self._outbox)
         self._mover = Mover(self._ledger, self._dispatcher)
         self._leases = Leases(self._ledger)
-        self._tree = QueueTree(Config())
         self._config_version = 0
+
+    @property
+    def _tree(self) -> QueueTree:
+        return self._dispatcher.tree
 
     def step(self, inputs: Sequence[CoreInput], now: float) -> Step:
         self._dispatcher.now = now
@@ -88,8 +90,6 @@ class Router:
         }
 
     def _configure(self, control: Control) -> None:
-        if control.config is not self._tree.config:
-            self._tree = QueueTree(control.config)
         self._config_version = control.config_version
         self._dispatcher.configure(control)
 

@@ -4,6 +4,7 @@ Only differences are sent, and only what a scheduler says has come back is given
 whatever the delays, the sub-clusters never hold more than the highest count that was asked for.
 """
 
+from shoal.config.tree import QueueTree
 from shoal.control import Control
 from shoal.core import Observed, Outbox
 from shoal.topics import Layout, Topic
@@ -22,6 +23,7 @@ from shoal_router.atlas import Atlas
 from shoal_router.fleet import SubClusterResolver, static_shapes
 from shoal_router.ledger import Ledger
 from shoal_router.loads import Gauge
+from shoal_router.maximums import check_gang
 from shoal_router.refusal import RefusalError
 from shoal_router.rows import App, Need, Request
 from shoal_router.split import split
@@ -38,6 +40,7 @@ class Dispatcher:
         """The requests of which some part waits in the router, by need and key."""
         self.now = 0.0
         self._control = Control()
+        self.tree = QueueTree(self._control.config)
         self._static = static_shapes(self._control)
         self._atlas: Atlas | None = None
         """Made when a request first needs it."""
@@ -62,6 +65,8 @@ class Dispatcher:
         self.announce("rejected", tenant, app, request_id, reason=why.reason, message=why.message)
 
     def configure(self, control: Control) -> None:
+        if control.config is not self.tree.config:
+            self.tree = QueueTree(control.config)
         self._control, self._static = control, static_shapes(control)
         self._atlas = None
         for name in control.sub_clusters(self._layout):
@@ -90,11 +95,17 @@ class Dispatcher:
             self._gauges[name].observe(observed.sections.get(partition))
 
     def set_count(self, request: Request, count: int) -> None:
-        if count < request.count:
+        app, placing = self._ledger.app_of(request), request.need.placing
+        if count < request.count or (placing and placing.all_or_nothing):
             request.to_ask = sorted(request.given, key=lambda name: (-request.given[name], name))
         request.count = count
         self._ledger.save(request)
+        tags = placing.terms.tags if placing else ()
+        reach = [len(app.carried.get(tag, ())) for tag in tags]
         self._settle(request)
+        # What waited to be near these tags may fit where they now are.
+        if app.held and reach != [len(app.carried.get(tag, ())) for tag in tags]:
+            self.resume(app)
 
     def cancel(self, request: Request, reason: str) -> None:
         if request.cancelled:
@@ -133,12 +144,14 @@ class Dispatcher:
 
     def _settle(self, request: Request) -> None:
         """Take the next step for an unfinished request."""
+        if request.owed > 0 and request.to_ask:
+            self._recall_if_outgrown(request)
         if request.owed > 0 and not self._ledger.app_of(request).moving:
             try:
                 self._route(request)
             except RefusalError as refusal:
                 # One that has been served before waits for its nodes to come back.
-                if not (request.given or request.ended or request.asking):
+                if request.untouched:
                     self.reject(request.tenant, request.app, request.id, refusal)
                     self._hold(request, False)
                     self._ledger.discard(request)
@@ -146,24 +159,36 @@ class Dispatcher:
         owed = request.owed
         if owed < 0:
             self._take_back(request, -owed)
-        elif request.to_ask:
+        elif request.to_ask and not (owed > 0 and request.asking):
             request.to_ask = []
             self._ledger.save(request)
         self._hold(request, owed > 0)
         if not (owed > 0 or request.given or request.asking):
             self._ledger.finish(request, self.now)
 
+    def _recall_if_outgrown(self, request: Request) -> None:
+        """Only the scheduler knows if a gang has started. If not, all of it comes back."""
+        if choice.has_outgrown(self.resolver, self.tree.resolve(request.queue), request):
+            self._take_back(request, sum(request.given.values()))
+
     def _route(self, request: Request) -> None:
         need, resolver = request.need, self.resolver
         resolver.check(need, request.owed)
         slots, placing = resolver.slots(need), need.placing
         if placing:
-            slots = choice.eligible(resolver, self._ledger.app_of(request), request, placing)
+            queue = self.tree.resolve(request.queue)
+            if request.untouched:
+                check_gang(queue, need, request.owed)
+            slots = choice.eligible(resolver, queue, self._ledger.app_of(request), request, placing)
         shares = dict.fromkeys(slots, request.owed)
         if len(slots) > 1:
             candidates = [
                 self._gauges[name].candidate(
-                    need, count, resolver.capacity[name], self._ledger.given[name]
+                    need,
+                    count,
+                    resolver.capacity[name],
+                    self._ledger.given[name],
+                    self._ledger.opportunistic[name],
                 )
                 for name, count in slots.items()
             ]

@@ -1,10 +1,12 @@
 """The nodes of each sub-cluster, as learnt through Kafka and never from Redis."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import NamedTuple
 
+from shoal.constraints.meaning import after_waiting, stages
 from shoal.constraints.model import NODE, Constraint
 from shoal.control import Control
 from shoal.quantities import describe, describe_amount, fits, to_amounts
@@ -12,6 +14,7 @@ from shoal.resource_names import meant_resource
 from shoal.topics import Layout
 from shoal.wire.routing import NodeShape
 from shoal_router.atlas import Atlas, Match
+from shoal_router.fitting import held, together, total
 from shoal_router.refusal import RefusalError
 from shoal_router.rows import Need
 
@@ -20,8 +23,15 @@ MAX_AT_ONCE = 1_000_000
 """A scheduler grants all that fits in one step, which must stay of a size that can be committed."""
 
 
-def how_many_fit(need: Need, room: Mapping[str, int]) -> int:
-    return max(0, min(room.get(name, 0) // amount for name, amount in need.size))
+class Outlook(NamedTuple):
+    """What a sub-cluster's nodes offer a request that has fallbacks."""
+
+    rank: int = 0
+    """How many of its choices they cannot serve."""
+    places: int = 0
+    """How many they hold under the first choice that they can."""
+    delay: float = 0
+    """How long it must wait before any of them is allowed."""
 
 
 def static_shapes(control: Control) -> dict[str, list[NodeShape]]:
@@ -52,11 +62,11 @@ class SubClusterResolver:
         self.partitions = control.sub_clusters(layout)
         self._agents = {name: agents.get(name, []) for name in self.partitions}
         self._all = {name: static.get(name, []) + self._agents[name] for name in self.partitions}
-        self.capacity = {name: _total(shapes) for name, shapes in self._all.items()}
+        self.capacity = {name: total(shapes) for name, shapes in self._all.items()}
         """By sub-cluster, the amounts of its live nodes."""
         self.slots = lru_cache(CACHED_NEEDS)(self._slots)
         self.most = lru_cache(CACHED_NEEDS)(self._most)
-        self.earliest_choice = lru_cache(CACHED_NEEDS)(self._earliest_choice)
+        self.outlook = lru_cache(CACHED_NEEDS)(self._outlook)
 
     def has_answer(self, need: Need) -> bool:
         """Whether some sub-cluster has nodes for it, or it is known to be too large."""
@@ -101,15 +111,19 @@ class SubClusterResolver:
             for name in allowed:
                 matches = self._matches(need, name, placing.terms.constraint)
                 allowed[name] = [match.shape for match in matches]
-        return {name: _held(need, s) for name, s in allowed.items() if _holds_each_size(need, s)}
+        return {name: held(need, s) for name, s in allowed.items() if _holds_each_size(need, s)}
 
     def _most(self, need: Need, app: str, name: str) -> int:
         """No more than this could ever run together on the sub-cluster's live nodes."""
         assert need.placing
+        return self._most_under(need, app, name, need.placing.terms.constraint)
+
+    def _most_under(self, need: Need, app: str, name: str, constraint: Constraint | None) -> int:
+        assert need.placing
         terms, spreads = need.placing.terms, list(need.placing.spreads(app))
         if not (need.placing.reads_labels or terms.within or spreads):
-            return _together(need, self._allowed(need)[name])
-        places = [self._matches(need, name, terms.constraint)]
+            return together(need, self._allowed(need)[name])
+        places = [self._matches(need, name, constraint)]
         if terms.within == NODE:
             live = (match for match in places[0] if match.shape.live)
             places = [[Match(m.labels, replace(m.shape, live=1))] for m in live]
@@ -117,14 +131,28 @@ class SubClusterResolver:
             places = _grouped(places[0], terms.within)
         return max((_spread_out(need, place, spreads) for place in places), default=0)
 
-    def _earliest_choice(self, need: Need, name: str) -> int:
-        """How many choices of its fallbacks the sub-cluster has no node for."""
+    def _outlook(self, need: Need, app: str, name: str, least: int) -> Outlook:
+        """A choice counts only if its nodes hold the `least` that start together."""
         assert need.placing
-        preferences = need.placing.preferences if need.placing.reads_labels else []
-        for index, constraint in enumerate(preferences):
-            if _held(need, (match.shape for match in self._matches(need, name, constraint))):
-                return index
-        return len(preferences)
+        constraint, preferences = need.placing.terms.constraint, need.placing.preferences
+        if not (constraint and preferences and need.placing.reads_labels):
+            return Outlook()
+        most = partial(self._most_under, need, app, name)
+        *earlier, last = stages(constraint)
+        delay = next((s for s in earlier if most(after_waiting(constraint, s)) >= least), last)
+        for rank, choice in enumerate(preferences):
+            if (places := most(choice)) >= least:
+                return Outlook(rank, places, delay)
+        return Outlook(len(preferences), 0, delay)
+
+    def holders(self, need: Need, constraint: Constraint | None) -> list[Match]:
+        """The nodes, live or not, that hold the need's size and could meet this constraint."""
+        return [
+            match
+            for name in self._allowed(need)
+            for match in self._atlas().matching(name, constraint, need.needs_agent)
+            if fits(need.amounts, match.shape.amounts)
+        ]
 
     def _matches(self, need: Need, name: str, constraint: Constraint | None) -> list[Match]:
         within = need.placing and need.placing.terms.within
@@ -142,30 +170,15 @@ def nodes_for(need: Need) -> str:
     return f"node{' with an agent' if need.needs_agent else ''}{where}"
 
 
-def _held(need: Need, shapes: Iterable[NodeShape]) -> int:
-    return sum(shape.live * how_many_fit(need, shape.amounts) for shape in shapes)
-
-
 def _holds_each_size(need: Need, shapes: list[NodeShape]) -> bool:
     sizes = (sized.amounts for sized in need.sizes())
     return all(any(fits(amounts, shape.amounts) for shape in shapes) for amounts in sizes)
 
 
-def _together(need: Need, shapes: list[NodeShape]) -> int:
-    """A bound on how many fit, with a gang's members of other sizes all among them."""
-    assert need.placing
-    parts, rest = need.placing.parts, _total(shapes)
-    for sized, part in zip(need.sizes()[1:], parts, strict=True):
-        rest.subtract({name: amount * part.count for name, amount in sized.size})
-        if _held(sized, shapes) < part.count or min(rest.values()) < 0:
-            return 0
-    return sum(part.count for part in parts) + min(_held(need, shapes), how_many_fit(need, rest))
-
-
 def _spread_out(need: Need, matches: list[Match], spreads: list[tuple[str, int]]) -> int:
     """The same, where each scope allows only so many in one place."""
-    most = _together(need, [match.shape for match in matches])
-    usable = [m for m in matches if any(_held(sized, [m.shape]) for sized in need.sizes())]
+    most = together(need, [match.shape for match in matches])
+    usable = [m for m in matches if any(held(sized, [m.shape]) for sized in need.sizes())]
     for scope, allowed in spreads:
         nodes = sum(match.shape.live for match in usable)
         most = min(most, allowed * (nodes if scope == NODE else len(_grouped(usable, scope))))
@@ -178,10 +191,3 @@ def _grouped(matches: list[Match], label: str) -> list[list[Match]]:
         if label in match.labels:
             groups.setdefault(match.labels[label], []).append(match)
     return list(groups.values())
-
-
-def _total(shapes: list[NodeShape]) -> Counter[str]:
-    total: Counter[str] = Counter()
-    for shape in shapes:
-        total.update({name: amount * shape.live for name, amount in shape.amounts.items()})
-    return total

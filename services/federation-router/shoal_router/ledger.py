@@ -38,6 +38,8 @@ class Ledger:
         self.finished: OrderedDict[str, Request] = OrderedDict()
         self.given: dict[str, Counter[str]] = defaultdict(Counter)
         """By sub-cluster, the amounts of all that it was given and still has."""
+        self.opportunistic: dict[str, Counter[str]] = defaultdict(Counter)
+        """The part of `given` that was asked for as such."""
         self.agent_shapes = {
             name: [NodeShape(**shape) for shape in row["shapes"]]
             for name, row in state.get(SHAPES, {}).items()
@@ -221,13 +223,19 @@ class Ledger:
         app = self.app_of(request)
         _adjust(app.served_by, sub_cluster, count)
         if placing := request.need.placing:
-            for index, tags in ((app.carried, placing.terms.tags), (app.tied, placing.ties)):
+            for index, tags in (
+                (app.carried, placing.terms.tags),
+                (app.tied, placing.ties),
+                (app.watched, placing.watches(app.name)),
+            ):
                 for tag in tags:
                     _adjust(index.setdefault(tag, Counter()), sub_cluster, count)
                     if not index[tag]:
                         del index[tag]
         for name, amount in request.need.size:
             _adjust(self.given[sub_cluster], name, amount * count)
+            if request.need.opportunistic:
+                _adjust(self.opportunistic[sub_cluster], name, amount * count)
 
 
 def _node_row(node: AgentNode) -> Row:

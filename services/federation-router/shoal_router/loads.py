@@ -11,7 +11,8 @@ from functools import lru_cache
 from pydantic import TypeAdapter, ValidationError
 
 from shoal.wire.summaries import Load
-from shoal_router.fleet import CACHED_NEEDS, how_many_fit
+from shoal_router.fitting import how_many_fit, how_many_on_node
+from shoal_router.fleet import CACHED_NEEDS
 from shoal_router.rows import Need
 from shoal_router.split import Candidate
 
@@ -30,6 +31,7 @@ class Gauge:
         self._load: Load | None = None
         self._unseen: deque[tuple[int, Need, int]] = deque()
         self._unseen_amounts: Counter[str] = Counter()
+        self._unseen_opportunistic: Counter[str] = Counter()
         self._dropped = 0
         """The number of the last `Add` that overflowed. Figures from before it are of no use."""
         self._free_slots = lru_cache(CACHED_NEEDS)(self._count_free_slots)
@@ -51,21 +53,31 @@ class Gauge:
 
     def added(self, number: int, need: Need, count: int) -> None:
         self._unseen.append((number, need, count))
-        for name, amount in need.size:
-            self._unseen_amounts[name] += amount * count
+        self._count_unseen(need, count)
         if len(self._unseen) > MAX_UNSEEN_ADDS:
             self._dropped, self._load = self._pop_unseen(), None
 
     def candidate(
-        self, need: Need, slots: int, capacity: Mapping[str, int], given: Counter[str]
+        self,
+        need: Need,
+        slots: int,
+        capacity: Mapping[str, int],
+        given: Counter[str],
+        opportunistic: Counter[str],
     ) -> Candidate:
-        """`slots` and `capacity` describe the live nodes, and `given` is this router's ledger."""
+        """`slots` and `capacity` describe the live nodes, and the rest is this router's ledger."""
         free, free_slots = capacity, slots
         coming = {name: given[name] for name, _ in need.size}
         ahead = coming
         if load := self._load:
             free, free_slots = load.free, min(slots, self._free_slots(need))
             coming = {name: min(n, self._unseen_amounts[name]) for name, n in coming.items()}
+            if need.opportunistic:
+                # It yields to guaranteed work, so it is in the way only of its like.
+                others = load.opportunistic
+                if others is None:
+                    others = opportunistic - self._unseen_opportunistic
+                coming = {name: n + others.get(name, 0) for name, n in coming.items()}
             ahead = {name: n + load.waiting.get(name, 0) for name, n in coming.items()}
 
         def room_after(taken: Mapping[str, int]) -> int:
@@ -89,7 +101,7 @@ class Gauge:
         assert self._load
         rooms = self._load.rooms
         listed = sum(
-            room.count * how_many_fit(need, room.amounts)
+            room.count * how_many_on_node(need, room.amounts, room.gpu_slivers)
             for room in rooms
             if room.agent or not need.needs_agent
         )
@@ -99,10 +111,15 @@ class Gauge:
             for name, _ in need.size
         }
         # If even the roomiest nodes hold none, the rest of the free room is in scraps.
-        return listed + how_many_fit(need, unlisted) if listed > 0 else 0
+        return listed + how_many_on_node(need, unlisted) if listed > 0 else 0
 
     def _pop_unseen(self) -> int:
         number, need, count = self._unseen.popleft()
-        for name, amount in need.size:
-            self._unseen_amounts[name] -= amount * count
+        self._count_unseen(need, -count)
         return number
+
+    def _count_unseen(self, need: Need, count: int) -> None:
+        for name, amount in need.size:
+            self._unseen_amounts[name] += amount * count
+            if need.opportunistic:
+                self._unseen_opportunistic[name] += amount * count

@@ -34,7 +34,7 @@ class Mover:
                     f"user: {who(message.user)} may not move the work of {user!r} out of {queue}",
                 )
         for request in app.live.values():
-            check_limits(target, request)
+            check_limits(target, request, request.count)
         sources = sorted({r.queue for r in app.live.values() if r.given})
         if len(sources) > 1 and len(app.served_by) > 1:
             raise RefusalError(

@@ -1,5 +1,6 @@
 """What a request says about its placement, and what follows from that for routing."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
 from typing import Any
@@ -19,7 +20,7 @@ from shoal.constraints.model import (
     TagCount,
 )
 from shoal.messages.requests import Gang, SchedulingRequest
-from shoal.quantities import to_amounts
+from shoal.quantities import Amounts, to_amounts
 from shoal.wire.routing import Part, Terms
 
 _stored = TypeAdapter(tuple[Terms, list[Part]], config={"defer_build": True})
@@ -56,8 +57,13 @@ class Placing:
 
     @cached_property
     def whole(self) -> bool:
-        """Whether one sub-cluster must have all of it. Any tag may come to be counted."""
-        return bool(self.terms.gang or self.terms.tags or self.counted)
+        """Whether one sub-cluster must have all of it."""
+        return bool(self.terms.gang or self.counted)
+
+    @property
+    def all_or_nothing(self) -> bool:
+        """Whether it is a gang whose minimum rises with its count."""
+        return self.terms.gang and self.terms.gang_min is None
 
     @cached_property
     def ties(self) -> frozenset[str]:
@@ -82,6 +88,21 @@ class Placing:
     def minimum(self, count: int) -> int:
         """How many of a first `count` must start together."""
         return min(count, self.terms.gang_min or count) if self.terms.gang else 1
+
+    def at_once(self, size: Amounts, count: int) -> Amounts:
+        """The total of the `minimum`, with a gang's members of other sizes."""
+        total: Counter[str] = Counter()
+        left = self.minimum(count)
+        for part in (*self.parts, Part(amounts=size, count=left)):
+            taken = min(left, part.count)
+            total.update({name: amount * taken for name, amount in part.amounts.items()})
+            left -= taken
+        return total
+
+    def watches(self, app: str) -> set[str]:
+        """The app's tags that it must be near, or counts over nodes of perhaps two sub-clusters."""
+        own = (leaf for leaf in self.counted if self.sees_app(leaf, app))
+        return {leaf.tag for leaf in own if leaf.min or leaf.scope != NODE}
 
     def spreads(self, app: str) -> Iterator[tuple[str, int]]:
         """Scopes, each with how many of its own allocations it allows in one place."""

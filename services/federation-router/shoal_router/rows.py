@@ -29,6 +29,10 @@ class Need(NamedTuple):
     def amounts(self) -> Amounts:
         return dict(self.size)
 
+    @property
+    def opportunistic(self) -> bool:
+        return self.placing is not None and self.placing.terms.opportunistic
+
     def sizes(self) -> list["Need"]:
         """Itself and, for each other size among a gang's members, the same need of that size."""
         parts = self.placing.parts if self.placing else ()
@@ -72,6 +76,11 @@ class Request:
     def owed(self) -> int:
         """How many no sub-cluster was given. Below zero, how many too many were."""
         return 0 if self.cancelled else self.count - self.ended - sum(self.given.values())
+
+    @property
+    def untouched(self) -> bool:
+        """Whether no sub-cluster has any of it, and none of it has ever run."""
+        return not (self.given or self.ended or self.asking)
 
     def to_row(self) -> Row:
         return {
@@ -149,6 +158,8 @@ class App:
     """By tag, `served_by` for the requests that carry it. Never empty."""
     tied: dict[str, Counter[str]] = field(default_factory=dict)
     """The same for those that carry or count it."""
+    watched: dict[str, Counter[str]] = field(default_factory=dict)
+    """The same for those that need it in their own sub-cluster."""
 
     @property
     def key(self) -> str:

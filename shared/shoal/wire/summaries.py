@@ -15,6 +15,8 @@ class Room:
     amounts: Amounts
     count: int
     agent: bool
+    gpu_slivers: list[int] = field(default_factory=list)
+    """What is free of each partly used device. The rest of `gpu` is on idle ones."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -28,6 +30,8 @@ class Load:
     waiting: Amounts
     rooms: list[Room]
     """The roomiest nodes, up to a bound; `free` counts all of them."""
+    opportunistic: Amounts | None = None
+    """Such work that runs or waits. It is in neither `free` nor `waiting`. None if not told."""
     allocations: int = 0
     seen: dict[int, int] = field(default_factory=dict)
     """By router partition, the `Add.number` of the last message that these figures include."""
