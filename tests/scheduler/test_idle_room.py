@@ -1,5 +1,7 @@
 """Reservations neither block each other nor keep room idle for ever."""
 
+import random
+
 import pytest
 
 from shoal.wire.routing import Terms
@@ -148,3 +150,37 @@ def test_opportunistic_work_is_not_granted_room_that_a_guaranteed_request_waits_
     h.ask("borrower", count=2, terms=Terms(opportunistic=True))
     h.run_until(10)
     assert starts(h, "large") == [10]
+
+
+def random_cluster(rng):
+    def leaf(name):
+        extras = [{"max": {"cpu": rng.randint(8, 12)}}, {"min": {"cpu": 3}}, {"policy": "fifo"}, {}]
+        return {"name": name, "weight": rng.choice([0, 1, 5]), **rng.choice(extras)}
+
+    return Harness(
+        nodes=nodes(rng.randint(1, 3), cpu=8),
+        queues=[
+            {"name": name, "max": {"cpu": rng.randint(8, 20)}, "queues": list(map(leaf, "xyz"))}
+            for name in "ab"
+        ],
+        backfill={"patience": rng.choice([0, 5, 300]), "reservations": rng.choice([1, 3])},
+        preemption=rng.choice([None, {"after": 3, "grace": 1}]),
+    )
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_request_is_left_waiting_in_an_empty_cluster(seed):
+    rng = random.Random(seed)
+    h, lengths = random_cluster(rng), {}
+    while len(lengths) < 25 or h.live():
+        if len(lengths) < 25:
+            app = f"app{len(lengths)}"
+            lengths[app] = rng.randint(1, 10)
+            size = rng.choice([{"count": rng.randint(2, 8), "terms": GANG}, cpus(1), cpus(8)])
+            queue = f"{rng.choice('ab')}.{rng.choice('xyz')}"
+            h.ask(app, queue, duration=rng.choice([None, lengths[app]]), **size)
+        h.run_until(h.now + 1)
+        for name, a in h.live().items():
+            if a["time"] + lengths[a["app"]] <= h.now:
+                h.release(a["app"], [name])
+    assert all(starts(h, app) for app in lengths)
