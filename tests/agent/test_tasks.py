@@ -55,11 +55,18 @@ async def test_neither_a_task_nor_its_parent_has_a_secret(machines, monkeypatch)
 
 async def test_a_task_that_cannot_start_fails_alone_with_the_cause(node, tmp_path):
     (tmp_path / "plain").touch()
+    for name, script in (("bare", b"echo\n"), ("windows", b"#!/bin/sh\r\necho\r\n")):
+        (tmp_path / name).write_bytes(script)
+        (tmp_path / name).chmod(0o755)
     cases = [
         (["no-such-command"], {}, "command not found: 'no-such-command'"),
         (["true"], {"env": {"PATH": str(tmp_path)}}, "command not found: 'true'"),
         (["true"], {"cwd": "/no/such/place"}, "cannot enter the directory '/no/such/place'"),
         (["./plain"], {"cwd": str(tmp_path)}, "Permission denied"),
+        (["./bare"], {"cwd": str(tmp_path)}, "first line is like #!/bin/sh"),
+        (["./windows"], {"cwd": str(tmp_path)}, "its interpreter is missing"),
+        (["windows"], {"env": {"PATH": str(tmp_path)}}, "its interpreter is missing"),
+        (["./absent"], {"cwd": str(tmp_path)}, "No such file"),
         (["echo", "a\0b"], {}, "null byte"),
         (["true"], {"env": {"A=B": "c"}}, "environment variable name"),
         (["echo", "x" * 200_000], {}, "too long"),

@@ -1,8 +1,10 @@
 """Starts the processes of a task: in its directory and cgroup, as its account, onto its output."""
 
+import errno
 import os
+import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 
 from shoal_agent import accounts
@@ -67,7 +69,8 @@ class Starter:
                                 preexec_fn=join,
                             )
                         except (OSError, ValueError, subprocess.SubprocessError) as error:
-                            raise LaunchError(_explain(error, spawn.command[0], cwd)) from None
+                            cause = _explain(error, spawn.command[0], cwd, environment)
+                            raise LaunchError(cause) from None
                     yield process
             except LaunchError as error:
                 _note(log, str(error))
@@ -109,13 +112,28 @@ def _explained(action: str, name: str | None) -> Iterator[None]:
         raise LaunchError(f"cannot {action} {str(name)[:500]!r}: {cause}") from None
 
 
-def _explain(error: Exception, program: str, cwd: str) -> str:
+def _explain(error: Exception, program: str, cwd: str, environment: Mapping[str, str]) -> str:
     if isinstance(error, subprocess.SubprocessError):
         return "cannot move the task into its cgroup"
     if not isinstance(error, OSError):
         return f"cannot run {program[:200]!r}: {error}"
     if error.filename == cwd and not os.access(f"{cwd}/.", os.X_OK, effective_ids=True):
         return f"cannot enter the directory {cwd[:500]!r}: {error.strerror}"
+    if error.errno == errno.ENOEXEC:
+        return (
+            f"cannot run {program[:500]!r}: it is not a program for this machine, "
+            "nor a script whose first line is like #!/bin/sh"
+        )
+    if isinstance(error, FileNotFoundError) and _exists(program, cwd, environment):
+        return (
+            f"cannot run {program[:500]!r}: its interpreter is missing: "
+            "check its #! line, which must not have a Windows line ending"
+        )
     if isinstance(error, FileNotFoundError) and "/" not in program:
         return f"command not found: {program[:200]!r} is not on the task's PATH"
     return f"cannot run {program[:500]!r}: {error.strerror}"
+
+
+def _exists(program: str, cwd: str, environment: Mapping[str, str]) -> bool:
+    folders = [""] if "/" in program else os.get_exec_path(environment)
+    return any(shutil.which(os.path.join(cwd, folder, program)) for folder in folders)
