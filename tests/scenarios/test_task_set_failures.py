@@ -191,3 +191,42 @@ def test_an_elastic_set_outlives_resizes_rivals_and_lost_nodes(seed):
 
     summary = cluster.summary("task-set-manager", cluster.layout.partition_of_set("a"))["set:a"]
     assert (summary.reason, summary.counts["running"]) == (None, 5)
+
+
+def test_the_last_tasks_of_a_gang_start_although_they_are_fewer_than_its_minimum():
+    story = Story("""
+        agents: [{name: n, resources: {cpu: 4}}]
+        timeline:
+          - at: 0s
+            run_for: 60s
+            publish: {type: submit, set: a, count: 6, gang: {min: 4}, command: [x]}
+        until: 1h""")
+    story.wait(90)
+    assert (counts(story, "a"), story.running()) == (
+        {"total": 6, "succeeded": 4, "running": 2},
+        {"set:a": 2},
+    )
+    story.wait(60)
+    assert counts(story, "a") == {"total": 6, "succeeded": 6}
+
+
+def test_a_service_shrunk_below_its_gangs_minimum_still_grows():
+    story = Story("agents: [{name: n, resources: {cpu: 4}}]")
+    story.send(**SUBMIT, set="a", kind="service", count=4, gang={"min": 4})
+    for size in (1, 2):
+        story.send(type="resize", set="a", count=size)
+        story.wait(10)
+    assert (counts(story, "a"), story.running()) == ({"total": 2, "running": 2}, {"set:a": 2})
+
+
+def test_a_resized_gang_stays_within_its_rack():
+    story = Story("""
+        agents:
+          - {name: "a{0..3}", rack: a, resources: {cpu: 1}}
+          - {name: "b{0..3}", rack: b, resources: {cpu: 1}}""")
+    story.send(**SUBMIT, set="a", kind="elastic", count=3, gang={"within": "rack"})
+    for size, running in ((6, 0), (4, 4), (2, 2), (3, 3)):
+        story.send(type="resize", set="a", count=size)
+        story.wait(30)
+        assert counts(story, "a").get("running", 0) == running
+    assert len({event["node"][0] for event in told(story, "started", "a")}) == 1

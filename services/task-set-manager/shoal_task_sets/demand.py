@@ -5,7 +5,7 @@ from math import inf
 from typing import Any
 
 from shoal.constraints.model import NODE
-from shoal.messages.requests import SchedulingRequest
+from shoal.messages.requests import Gang, SchedulingRequest
 from shoal.messages.task_sets import SubmitSet
 from shoal.quantities import describe_duration
 from shoal.topics import app_of_set
@@ -35,6 +35,11 @@ def placement(spec: SubmitSet, avoided: list[str]) -> dict[str, Any]:
     if parts:
         terms["constraint"] = parts[0] if len(parts) == 1 else {"all": parts}
     return terms
+
+
+def stays_together(spec: SubmitSet) -> bool:
+    """Such a set keeps its request while it holds room: a new one could land in another rack."""
+    return isinstance(spec.gang, Gang) and spec.gang.within is not None
 
 
 class Demand:
@@ -74,8 +79,8 @@ class Demand:
         idle = not self._owed and not self._store.seats and row.since + FORGOTTEN_SECONDS < now
         if row.asked and (terms != row.terms or (wanted and idle)):
             self.renew()
-        if isinstance(gang := terms.get("gang"), dict) and (wanted or row.granted):
-            wanted = max(wanted, gang.get("min", 0) - row.granted)  # A lower count is invalid.
+        if isinstance(gang := terms.get("gang"), dict):
+            wanted = self._for_gang(wanted, gang.get("min", 0))
         slack = wanted // 10 if wanted >= EXACT_BELOW else 0
         if not wanted <= self._owed <= wanted + slack:
             if not self._owed:
@@ -108,6 +113,15 @@ class Demand:
     @property
     def _owed(self) -> int:
         return max(0, self._row.asked - self._row.granted)
+
+    def _for_gang(self, wanted: int, least: int) -> int:
+        """Fewer than make up the gang's minimum would never start. The surplus is given back."""
+        if 0 < wanted < least:
+            held = sum(not (s.given_back or s.released) for s in self._store.seats.values())
+            return max(wanted, least - min(held, self._row.granted))
+        if self._row.granted:
+            return max(wanted, least - self._row.granted)  # A lower count is invalid.
+        return wanted
 
     def _time_out(self, limit: float) -> None:
         row, store = self._row, self._store

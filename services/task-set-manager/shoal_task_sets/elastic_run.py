@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from shoal.messages.task_sets import SubmitSet
 from shoal.wire.tasks import AboutRun, FromTask, Locate, Located, Member, Membership, Regroup
+from shoal_task_sets.demand import stays_together
 from shoal_task_sets.effects import Effects
 from shoal_task_sets.failure import FailureState
 from shoal_task_sets.membership import Subscriptions, torchrun_variables
@@ -51,8 +52,10 @@ class ElasticRun(Run):
                 self._give_back(allocation)
         if self._least != least:
             self._epoch.stale = True
-            self.demand.renew()
             held = sum(member.allocation is not None for member in self._members.values())
+            if held and stays_together(self.spec):
+                return
+            self.demand.renew()
             self._terms = self.store.request.terms = self._gang_terms(max(1, count - held))
 
     def total(self) -> int:
