@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 _IN_COMMAND = re.compile(r"\{\}|\{index\}")
 _IN_OUTPUT = re.compile(r"\{(set|index|attempt|process)\}")
+_LIKE_PLACEHOLDER = re.compile(r"\{\w*\}")
 _SPACE = re.compile(r"\s")
 
 
@@ -23,6 +24,21 @@ def fill_command(command: Sequence[str], index: int, argument: str | None) -> li
     if argument is not None and not any("{}" in word for word in command):
         words.append(argument)
     return words
+
+
+def has_unfilled_index(command: Sequence[str]) -> bool:
+    """Whether `fill_command` leaves an `{index}` as it is, other than a shell's `${index}`."""
+    return any(_SPACE.search(word) and "{index}" in word.replace("${", "") for word in command)
+
+
+def check_output(pattern: str) -> None:
+    """Raises ValueError for a placeholder that, left as it is, would give all tasks one file."""
+    for found in _LIKE_PLACEHOLDER.findall(pattern):
+        if not _IN_OUTPUT.fullmatch(found):
+            raise ValueError(
+                f"output: {found[:60]} is not filled in: "
+                "use {set}, {index}, {attempt} or {process}"
+            )
 
 
 def fill_output(pattern: str, name: str, index: int, attempt: int, process: int = 0) -> str:

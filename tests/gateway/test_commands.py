@@ -110,3 +110,17 @@ async def test_running_a_named_set_again_runs_it_again(agent, gateway, tmp_path)
         ran = await gateway.shoal("run", "--name", "s", "sh", "-c", "echo >> runs", cwd=tmp_path)
         assert ran.code == 0
     assert (tmp_path / "runs").read_text() == "\n\n"
+
+
+async def test_why_names_the_arguments_that_a_set_lacks(cluster, gateway, client):
+    await client.submit(SubmitSet(set="half", count=3, arguments=(), command=("true",)))
+    await eventually(client.sets, bool)
+    assert "waiting for the arguments of 3 tasks" in (await gateway.shoal("why", "half")).out
+
+
+async def test_run_warns_of_an_index_that_is_not_filled_in(gateway):
+    unfilled, variable = await asyncio.gather(
+        gateway.shoal("run", "--dry-run", "sh", "-c", "fit {index}"),
+        gateway.shoal("run", "--dry-run", "sh", "-c", "fit ${index}", "{index}"),
+    )
+    assert ("$SHOAL_TASK_INDEX" in unfilled.err, variable.err) == (True, "")

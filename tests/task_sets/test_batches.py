@@ -1,9 +1,11 @@
 """Reuse and queues, arguments, budgets, reruns, dependencies and bad hosts."""
 
 import json
+import shlex
 
 import pytest
 
+from shoal.messages.shells import scripts
 from shoal.placeholders import fill_command, fill_output
 from shoal.wire.tasks import TaskCheckpoint, TaskProgress, TaskSaid, Withdrawn
 from shoal_task_sets.batch_run import REUSE_SECONDS
@@ -107,6 +109,25 @@ def test_placeholders_are_filled_once(command, argument, filled):
     assert fill_command(command, 7, argument) == filled
 
 
+@pytest.mark.parametrize(
+    ("command", "found"),
+    [
+        ("sh -c 'cat $1' sh {}", ["cat $1"]),
+        ("timeout 5 /bin/bash -ec A B", ["A"]),
+        ("bash -eo pipefail -c A", ["A"]),
+        ("bash -c -o pipefail -- A", ["A"]),
+        ("bash --rcfile f +x -c A", ["A"]),
+        ("fish --command A", ["A"]),
+        ("fish --command=A", ["--command=A"]),
+        ("sh -c A sh bash -c B", ["A", "B"]),
+        ("bash pack.sh -c {}", []),
+        ("gzip -c {}", []),
+    ],
+)
+def test_a_shells_script_is_told_from_its_arguments(command, found):
+    assert list(scripts(shlex.split(command))) == found
+
+
 def test_a_sets_name_cannot_move_its_output():
     assert fill_output("out/{set}/{index}.{attempt}", "..", 7, 2) == "out/__/7.2"
     assert fill_output("{set}.log", "/etc/{index}", 7, 2) == "_etc_{index}.log"
@@ -177,6 +198,19 @@ def test_a_rerun_runs_only_what_did_not_succeed_from_its_checkpoint(bench):
     assert bench.state.keys() <= {"meta", "read", "sets", "nodes"}
 
 
+@pytest.mark.parametrize("sent", [0, 2])
+def test_a_rerun_does_not_wait_for_arguments_that_never_arrived(bench, sent):
+    bench.submit(count=5, arguments=list("ab")[:sent])
+    assert bench.core.summary()["set:s"].missing_arguments == 5 - sent
+    bench.send("cancel")
+    bench.send("rerun")
+    if sent:
+        bench.finish(bench.grant(sent))
+    end = bench.of_type("set_finished")[1]
+    assert (end["state"], end["counts"]["succeeded"]) == ("failed", sent)
+    assert f"never started: {5 - sent} arguments never arrived" in end["reason"]
+
+
 @pytest.mark.parametrize(
     ("when", "exit_code", "runs"), [("ok", 0, True), ("ok", 1, False), ("any", 1, True)]
 )
@@ -230,6 +264,14 @@ def test_a_node_that_fails_what_succeeds_elsewhere_is_avoided_for_a_while(bench)
     assert (latest.count, latest.request_id != first.request_id) == (46, True)
     bench.wait(60)
     assert (bench.requests[-1].count, bench.requests[-1].constraint) == (46, first.constraint)
+
+
+def test_a_gang_within_a_rack_keeps_its_request_whatever_fails(bench):
+    bench.submit(count=9, gang={"min": 1, "within": "rack"})
+    bench.finish(bench.grant(node="good"))
+    bench.finish(bench.grant(4, node="bad"), exit_code=1)
+    assert len({sent.request_id for sent in bench.requests if sent.type == "request"}) == 1
+    assert bench.counts["failed"] == 4
 
 
 def test_a_bad_command_condemns_no_node(bench):

@@ -98,3 +98,23 @@ def test_a_launch_on_a_node_without_an_agent_fails_in_time(bench):
 def test_nobody_launches_into_a_sets_allocation(bench):
     bench.send("launch", **HELD | {"app": "set:other"})
     assert (bench.events[-1]["reason"], bench.commands) == ("invalid", [])
+
+
+@pytest.mark.parametrize(("cause", "exit_code"), [("exited", 0), ("refused", None)])
+def test_a_steady_run_also_forgives_ends_that_spend_no_retry(bench, cause, exit_code):
+    bench.submit(kind="service", retries=0)
+    pauses = []
+    for lasts in (0, 0, 0, 60, 0):
+        (launch,) = bench.grant()
+        bench.wait(lasts)
+        bench.step(report(launch, cause, exit_code), bench.released(launch, "released"))
+        pauses.append(bench.last.deadline - bench.now)
+        bench.wait(pauses[-1])
+    assert pauses == [1, 2, 4, 1, 2]
+
+
+@pytest.mark.parametrize(("rule", "pause"), [({"first": "5m"}, 300), ({"max": 0.5}, 0.5)])
+def test_a_default_does_not_overrule_the_half_of_a_back_off_that_is_given(bench, rule, pause):
+    bench.submit(kind="service", back_off=rule)
+    bench.finish(bench.grant(), exit_code=1)
+    assert bench.last.deadline - bench.now == pause

@@ -202,6 +202,18 @@ def test_a_step_journals_only_what_changed(bench):
         ({"command": "ls -l"}, "invalid", "command"),
         ({"command": ["a\0"]}, "invalid", "NUL"),
         ({"env": {"A=B": ""}}, "invalid", "="),
+        ({"arguments": [], "count": 2, "command": ["sh", "-c", "rm {}"]}, "invalid", "as code"),
+        ({"count": 2, "gang": {"min": 3}}, "invalid", "gang.min: 3 is more than the count, 2"),
+        ({"kind": "service", "gang": {"min": 2}}, "invalid", "more than the count, 1"),
+        ({"array": "1-9%2", "gang": {"min": 3}}, "invalid", "the 2 that run at once"),
+        ({"count": 9, "parallelism": 2, "gang": {"min": 3}}, "invalid", "the 2 that run at once"),
+        ({"output": "out/{}.log"}, "invalid", "output: {} is not filled in"),
+        ({"output": "out/{Index}.log"}, "invalid", "output: {Index} is not filled in"),
+        (
+            {"kind": "elastic", "subscriptions": [{"name": "w", "members": "1-3", "master": 0}]},
+            "invalid",
+            "not among its members",
+        ),
         ({"retrys": 1}, "invalid", "'retries'"),
     ],
 )
@@ -243,6 +255,15 @@ def test_state_of_version_1_still_opens_and_runs_to_its_end():
     bench.step(bench.heard("allocated", ids=[f"west-{n}" for n in range(6)]))
     bench.finish(bench.launches)
     assert bench.counts == {"total": 9, "succeeded": 9}
+
+
+def test_a_journalled_set_runs_on_although_it_would_now_be_refused(bench):
+    bench.submit()
+    (spec,) = bench.state["specs"].values()
+    spec["output"] = "{old}.log"
+    later = Bench(bench.state)
+    later.request_ids = bench.request_ids
+    assert later.grant()[0].output == "{old}.log"
 
 
 def test_state_of_a_later_version_is_refused():

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from shoal.errors import ShoalError
 from shoal.topics import SET_APP_PREFIX, app_of_set
+from shoal_cli.render import counted
 
 if TYPE_CHECKING:
     from shoal import Client, Explanation, SetStatus
@@ -84,7 +85,12 @@ async def find_app(client: "Client", name: str) -> str:
 
 def set_reasons(sets: list["SetStatus"]) -> list[str]:
     """What holds sets back before they ask for any room."""
-    return [f"waiting for the set {other}" for each in sets for other in each.waiting_for]
+    return [f"waiting for the set {other}" for each in sets for other in each.waiting_for] + [
+        f"waiting for the arguments of {counted(each.missing_arguments, 'task')}: "
+        "if nobody is sending them, resize the set or cancel it"
+        for each in sets
+        if each.missing_arguments
+    ]
 
 
 def reasons(explanation: "Explanation") -> list[str]:

@@ -15,6 +15,11 @@ M = TypeVar("M", bound=Input)
 
 _NOT_TEXT_ITSELF = ("enforce_execution_type", "gang", "one_per_node", "constraint")
 """The fields in which `true` and `false` are not just words."""
+_OPTIONS_NOT_FIELDS = {
+    "name": "write `set:`",
+    "max": "write `count:`, with `kind: elastic`",
+    "each_line": "give --each-line on the command line, or list `arguments:`",
+} | {name: f"write `resources: {{{name}: ...}}`" for name in ("cpu", "memory", "gpu")}
 _NAMED_FIRST = re.compile(r"unknown field '([^']*)'|(\w+)[.:]")
 
 
@@ -26,6 +31,8 @@ def parse_fields(content: bytes, source: str) -> Section:
     for name, value in list(fields.items()):
         if name not in _NOT_TEXT_ITSELF:
             fields[name] = _as_words(value)
+    if isinstance(after := fields.get("after"), list):
+        after[:] = [{"set": each} if isinstance(each, str | int) else each for each in after]
     if "type" in fields:
         fields["type"] = lower_case(fields["type"])
     return fields
@@ -64,7 +71,10 @@ def _cause(
     location = tuple(step for step in location if not str(step).startswith("function-"))
     named = _NAMED_FIRST.match(cause)
     place = place_of(fields, (*location, named[1] or named[2]) if named else location, Path())
-    if value is None:
+    option = (named[1] or "").lower().replace("-", "_") if named and not location else ""
+    if option in _OPTIONS_NOT_FIELDS:
+        cause = f"{cause.partition(';')[0]}; {_OPTIONS_NOT_FIELDS[option]}"
+    elif value is None:
         cause = "has no value: give one, or remove it"
     elif kind == "tuple_type":
         cause = (

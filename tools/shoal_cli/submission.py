@@ -3,7 +3,7 @@
 import os
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,8 +15,6 @@ from shoal_cli.set_file import read_fields, validated
 from shoal_cli.set_options import apply_options
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
-_SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh", "fish")
-_RUNS_SCRIPT = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*")
 
 
 class Submission(NamedTuple):
@@ -110,19 +108,3 @@ def _check_arguments(task_set: SubmitSet, place: Place) -> None:
     given, tasks = len(task_set.arguments or ()), task_set.indexes().size
     if given < tasks:
         raise place.error(f"{given:,} arguments are too few for {tasks:,} tasks")
-    if _is_in_script(task_set.command):
-        raise ShoalError(
-            "the shell would read {} in its script as code: "
-            """write "$SHOAL_TASK_ARGUMENT" there, or sh -c '... "$1"' sh {}"""
-        )
-
-
-def _is_in_script(command: Sequence[str]) -> bool:
-    """Whether `{}` is within the script of `sh -c`, also behind `env`, `timeout` and the like."""
-    shell = option = False
-    for word in command:
-        if option and not word.startswith("-"):
-            return "{}" in word
-        option = option or (shell and bool(_RUNS_SCRIPT.fullmatch(word)))
-        shell = shell or os.path.basename(word) in _SHELLS
-    return False

@@ -95,9 +95,15 @@ class BatchScheduler:
         store, row = self._store, self._row
         if store.pending or self.retries:
             return True
+        # Nobody is on the way with the arguments that a rerun lacks.
+        is_rerun = row.rerun_of is not None and self.arguments is not None
+        limit = len(self.arguments or ()) if is_rerun else MAX_TASKS
         if not row.barred or row.awaited:
-            return bool(store.held)
-        return any(any(self._through(row.barred, *part)) for part in store.held)
+            return bool(store.held) and next(iter(store.held))[0] < limit
+        return any(any(self._through(row.barred, *part)) for part in store.held.within(0, limit))
+
+    def missing_arguments(self) -> int:
+        return 0 if self.arguments is None else max(0, self._row.target - len(self.arguments))
 
     def _admit(self, start: int, stop: int) -> None:
         store = self._store

@@ -9,7 +9,7 @@ from shoal.messages.task_sets import SubmitSet
 from shoal.quantities import describe_duration
 from shoal.wire.tasks import AboutAttempt, AboutRun, Enqueue, Withdraw, Withdrawn
 from shoal_task_sets.batch import BatchScheduler
-from shoal_task_sets.demand import placement
+from shoal_task_sets.demand import placement, stays_together
 from shoal_task_sets.effects import Effects
 from shoal_task_sets.hosts import Hosts
 from shoal_task_sets.links import tell_watchers
@@ -56,6 +56,9 @@ class BatchRun(Run):
     def total(self) -> int:
         return self.policy.total()
 
+    def missing_arguments(self) -> int:
+        return self.policy.missing_arguments()
+
     @property
     def is_over(self) -> bool:
         return not self._queued and super().is_over
@@ -71,7 +74,11 @@ class BatchRun(Run):
         super().conclude()
         if self.row.outcome is None and (held := len(self.store.held)):
             self.row.outcome = State.FAILED.value
-            self.row.reason = f"{held} of {self.total()} tasks never started: {self.row.broken}"
+            missing = self.missing_arguments()
+            causes = [self.row.broken] if held > missing and self.row.broken else []
+            if missing:
+                causes.append(f"{missing} arguments never arrived, so submit those in a new set")
+            self.row.reason = f"{held} of {self.total()} tasks never started: {'; '.join(causes)}"
 
     def on_rejected(self, reason: str, message: str) -> None:
         if reason != "cancelled" and self._hosts.avoided:
@@ -236,7 +243,8 @@ class BatchRun(Run):
         if cause in CHARGED:
             self._time(attempt)
         suspect = self.is_running and (cause in CHARGED or cause in NODE_TROUBLE)
-        if suspect and (seconds := self._hosts.failed(attempt.node, self._effects.now)):
+        may_move = suspect and not stays_together(self.spec)
+        if may_move and (seconds := self._hosts.failed(attempt.node, self._effects.now)):
             self._avoid(attempt.node, seconds)
 
     def _avoid(self, node: str, seconds: float) -> None:

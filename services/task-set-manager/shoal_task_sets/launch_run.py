@@ -21,7 +21,7 @@ class LaunchRun(Run):
 
     def __init__(self, effects: Effects, store: Store, launch: LaunchTask) -> None:
         program = launch.model_dump(include=set(Program.model_fields))
-        super().__init__(effects, store, SubmitSet.model_validate(program))
+        super().__init__(effects, store, SubmitSet.accepted(program))
         self._message = launch
 
     def begin(self) -> None:

@@ -143,6 +143,7 @@ class TaskSetManager:
                 reason=row.reason,
                 epoch=store.epoch.epoch or None,
                 waiting_for=run.waiting_for() if run else [],
+                missing_arguments=run.missing_arguments() if run else 0,
             )
         return sections
 
@@ -262,8 +263,8 @@ class TaskSetManager:
 
     def _make_run(self, store: Store) -> Run:
         if store.row.kind == "launch":
-            return LaunchRun(self._effects, store, LaunchTask.model_validate(store.spec))
-        return _KINDS[store.row.kind](self._effects, store, SubmitSet.model_validate(store.spec))
+            return LaunchRun(self._effects, store, LaunchTask.accepted(store.spec))
+        return _KINDS[store.row.kind](self._effects, store, SubmitSet.accepted(store.spec))
 
     def _on_reports(self, record: Record) -> None:
         try:
@@ -292,7 +293,7 @@ class TaskSetManager:
             links.answer(self._effects, watch, "unknown")
             return
         if watch.each and store.succeeded:
-            indexes = Indexes(SubmitSet.model_validate(store.spec).indexes())
+            indexes = Indexes(SubmitSet.accepted(store.spec).indexes())
             links.tell_watchers(self._effects, [watch], indexes, store.succeeded)
         if store.row.finished is None:
             store.watchers.put(watch.set, watch)

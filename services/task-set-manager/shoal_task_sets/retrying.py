@@ -15,12 +15,14 @@ from shoal_task_sets.state import Retry
 CHARGED: tuple[str, ...] = get_args(get_args(ChargedCause)[0])
 NODE_TROUBLE = ("refused", "stopped", "lost")
 """Free, but followed by a pause: the next allocation may well be on the same node."""
+LONGEST_PAUSE_SECONDS = 60.0
 
 _DEFAULT_RETRIES = {"batch": 0, "elastic": 3, "service": inf}
 
 
 def back_off(rule: BackOff, failures: int) -> float:
-    return min(rule.max, rule.first * 2.0 ** min(failures - 1, 64))
+    longest = max(LONGEST_PAUSE_SECONDS, rule.first) if rule.max is None else rule.max
+    return min(longest, rule.first * 2.0 ** min(failures - 1, 64))
 
 
 def allowed_retries(spec: SubmitSet) -> float:
@@ -32,7 +34,14 @@ def may_retry(spec: SubmitSet, failures: Mapping[str, int], cause: str) -> bool:
     own = {str(name): retries for name, retries in spec.retries_by_cause.items()}
     if cause in own:
         return failures[cause] <= own[cause]
-    return sum(n for name, n in failures.items() if name not in own) <= allowed_retries(spec)
+    return sum(failures.get(name, 0) for name in CHARGED if name not in own) <= allowed_retries(
+        spec
+    )
+
+
+def one_more(failures: Mapping[str, int], cause: str) -> dict[str, int]:
+    """Every end that is followed by a pause lengthens the next, even if it spends no retry."""
+    return {**failures, cause: failures.get(cause, 0) + 1}
 
 
 class RetryQueue:

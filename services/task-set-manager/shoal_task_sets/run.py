@@ -23,7 +23,7 @@ from shoal.wire.tasks import (
 from shoal_task_sets.demand import placement
 from shoal_task_sets.effects import Effects, RefusalError
 from shoal_task_sets.notes import Settle, Upstream, Watch
-from shoal_task_sets.retrying import CHARGED, NODE_TROUBLE, back_off, may_retry
+from shoal_task_sets.retrying import CHARGED, NODE_TROUBLE, back_off, may_retry, one_more
 from shoal_task_sets.seats import MAX_MESSAGE_CHARACTERS, Seats
 from shoal_task_sets.state import Attempt, Retry, State
 from shoal_task_sets.store import Store
@@ -78,6 +78,9 @@ class Run(Seats):
 
     def waiting_for(self) -> list[str]:
         return [self.spec.after[place].set for place in self.row.awaited]
+
+    def missing_arguments(self) -> int:
+        return 0
 
     def begin(self) -> None:
         """Called once in the life of a run, and not after a takeover."""
@@ -252,13 +255,11 @@ class Run(Seats):
 
     def _judge(self, attempt: Attempt, cause: str, *, free: bool = False) -> Retry:
         """Publish an unsuccessful end, and say when the task may be tried again."""
-        failures, rule = attempt.failures, self.spec.back_off
-        pause = back_off(rule, attempt.number) if cause in NODE_TROUBLE else 0.0
-        hopeless = False
-        if cause in CHARGED and not free:
-            failures = failures | {cause: failures.get(cause, 0) + 1}
-            pause = back_off(rule, sum(failures.values()))
-            hopeless = not (self.is_running and may_retry(self.spec, failures, cause))
+        failures, pause, charged = attempt.failures, 0.0, cause in CHARGED and not free
+        if charged or cause in NODE_TROUBLE:
+            failures = one_more(failures, cause)
+            pause = back_off(self.spec.back_off, sum(failures.values()))
+        hopeless = charged and not (self.is_running and may_retry(self.spec, failures, cause))
         self._publish_failure(attempt, cause, final=hopeless or not self.is_running)
         if hopeless:
             self._count_failure(attempt)

@@ -3,7 +3,7 @@
 from shoal.messages.arrays import MAX_TASKS
 from shoal.messages.task_sets import SubmitSet
 from shoal_task_sets.effects import Effects
-from shoal_task_sets.retrying import RetryQueue, back_off
+from shoal_task_sets.retrying import RetryQueue, back_off, one_more
 from shoal_task_sets.run import Run
 from shoal_task_sets.state import Attempt, Retry, Seat
 from shoal_task_sets.store import Store
@@ -65,13 +65,13 @@ class ServiceRun(Run):
         """It spends no retry, but a command that exits at once must not spin."""
         self._forgive(attempt)
         self._attempt_event("succeeded", attempt)
-        steady = self._effects.now - attempt.since >= STEADY_SECONDS
-        pause = back_off(self.spec.back_off, 1 if steady else attempt.number)
+        failures = one_more(attempt.failures, "succeeded")
+        pause = back_off(self.spec.back_off, sum(failures.values()))
         self._retries.add(
             Retry(
                 position=attempt.position,
                 attempts=attempt.number,
-                failures=attempt.failures,
+                failures=failures,
                 at=self._effects.now + pause,
             )
         )

@@ -118,7 +118,7 @@ class Retry:
     position: int
     attempts: int = 0
     failures: dict[str, int] = field(default_factory=dict)
-    """The retries spent, by cause."""
+    """The ends that were followed by a pause, by cause. Only the charged ones spend retries."""
     at: float | None = 0
     """When it may start. None if it never will."""
 

@@ -35,6 +35,8 @@ class SetStatus(Output):
     epoch: int | None = None
     waiting_for: tuple[str, ...] = ()
     """The sets that it depends on, and that still hold it back."""
+    missing_arguments: int = 0
+    """How many of its tasks wait for `extend` to bring theirs."""
 
 
 @dataclass

@@ -54,7 +54,8 @@ class BackOff(Input):
     """The pause before a failed task is tried again, which doubles with each failure."""
 
     first: Duration = 1
-    max: Duration = 60
+    max: Duration | None = None
+    """Left out, a minute or `first`, whichever is longer."""
 
 
 class Dependency(Input):

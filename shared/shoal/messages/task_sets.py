@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from shoal.constraints.limits import read_within_limits
 from shoal.constraints.model import Constraint
@@ -25,6 +25,7 @@ from shoal.messages.set_options import (
     Text,
     Thresholds,
 )
+from shoal.messages.shells import scripts
 from shoal.messages.task_events import Counts as Counts
 from shoal.messages.task_events import Failed as Failed
 from shoal.messages.task_events import RunEvent as RunEvent
@@ -34,6 +35,7 @@ from shoal.messages.task_events import SetRejected as SetRejected
 from shoal.messages.task_events import Started as Started
 from shoal.messages.task_events import Succeeded as Succeeded
 from shoal.messages.task_events import TaskEvent as TaskEvent
+from shoal.placeholders import check_output
 from shoal.quantities import PositiveDuration
 from shoal.validation import Input, Integer, Keyword, Name
 
@@ -50,6 +52,7 @@ MAX_TEXT_CHARACTERS = 32 * 1024
 
 Arguments = tuple[Annotated[Text, Field(max_length=MAX_ARGUMENT_CHARACTERS)], ...]
 
+_ACCEPTED = "accepted"
 _ONLY_FOR = {
     "batch": ("array", "arguments"),
     "elastic": ("min", "on_change", "subscriptions", "thresholds"),
@@ -71,6 +74,21 @@ class Program(Input):
     """The SHA-256 of an uploaded directory, a copy of which the task runs in."""
     processes: Annotated[Integer, Field(ge=1, le=256)] = 1
     """How many copies of the command make up one task. Each sees all of the task's GPUs."""
+
+    @classmethod
+    def accepted(cls, fields: object) -> Self:
+        """Read a message that was accepted earlier, perhaps by a version that refused less."""
+        return cls.model_validate(fields, context=_ACCEPTED)
+
+    @model_validator(mode="after")
+    def _admissible(self, info: ValidationInfo) -> Self:
+        if info.context != _ACCEPTED:
+            self._check_admissible()
+        return self
+
+    def _check_admissible(self) -> None:
+        """Refuses what could run, but not as its author meant."""
+        check_output(self.output or "")
 
     def _check_size(self, *more: str) -> None:
         texts = (*self.command, self.cwd or "", self.output or "", *self.env, *self.env.values())
@@ -178,6 +196,28 @@ class SubmitSet(Program):
             raise ValueError(f"arguments: there are more of them than the {size} tasks")
         self.check_count(size)
         return self
+
+    def _check_admissible(self) -> None:
+        super()._check_admissible()
+        if self.arguments is not None and any("{}" in script for script in scripts(self.command)):
+            raise ValueError(
+                "command: the shell would read {} in its script as code: "
+                """write "$SHOAL_TASK_ARGUMENT" there, or sh -c '... "$1"' sh {}"""
+            )
+        if isinstance(self.gang, Gang) and (least := self.gang.min) and self.kind != "elastic":
+            indexes = self.indexes()
+            if least > indexes.size:
+                raise ValueError(f"gang.min: {least} is more than the count, {indexes.size}")
+            for cap in (indexes.cap, self.parallelism):
+                if cap and least > cap:
+                    raise ValueError(f"gang.min: {least} is more than the {cap} that run at once")
+        for group in self.subscriptions:
+            if group.members and group.master is not None:
+                parts = parse_array(group.members).parts
+                if not any(group.master in part for part in parts):
+                    raise ValueError(
+                        f"subscriptions: the master of {group.name!r} is not among its members"
+                    )
 
     def check_count(self, count: int) -> None:
         """Raises ValueError unless the set can have this many tasks."""

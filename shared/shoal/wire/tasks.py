@@ -354,3 +354,5 @@ class SetSummary:
     """Of an elastic set."""
     waiting_for: list[str] = field(default_factory=list)
     """The sets that it depends on, and that still hold it back."""
+    missing_arguments: int = 0
+    """How many of its tasks wait for `extend` to bring theirs."""

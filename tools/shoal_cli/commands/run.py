@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shoal_cli.render import DetachFlag, FollowFlag, JsonFlag, print_json
+from shoal_cli.render import DetachFlag, FollowFlag, JsonFlag, note, print_json
 
 if TYPE_CHECKING:
     from shoal import Client, SetHandle
@@ -136,10 +136,13 @@ def run(
     Exits with 0 only if every task succeeded. Ctrl-C cancels the tasks.
     Options that take NAMES, a SET or a NAME= may be repeated.
     """
+    from shoal.placeholders import has_unfilled_index
     from shoal_cli.attending import see_through
     from shoal_cli.submission import submission
 
     wanted = submission(context.params)
+    if has_unfilled_index(wanted.task_set.command):
+        note("warning: {index} is not filled in a word with spaces: read $SHOAL_TASK_INDEX there")
     if dry_run:
         _show(wanted)
     else:
