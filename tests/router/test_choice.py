@@ -156,3 +156,12 @@ def test_the_opportunistic_work_of_other_routers_is_in_the_way_only_of_its_like(
     bench.observe(east, load("west", free=2))
     bench.ask(execution_type=kind)
     assert bench.counts() == {where: 1}
+
+
+def test_a_scheduler_reports_its_slivers_and_its_opportunistic_work():
+    story = Story("nodes: [{name: n, resources: {cpu: 2, gpu: 3}}]")
+    story.ask("a", 2, queue=None, resources={"gpu": 0.6})
+    story.ask("b", 3, queue=None, execution_type="opportunistic", enforce_execution_type=True)
+    figures = story.cluster.summary("scheduler", 0)["load"]
+    assert [room.gpu_slivers for room in figures.rooms] == [[400, 400]]
+    assert figures.opportunistic == {"cpu": 3000}

@@ -5,10 +5,10 @@ from collections import Counter
 from shoal.quantities import Amounts
 from shoal.wire.summaries import LOAD, NODES, QUEUES, Load, NodeSummary, QueueSummary, Room
 from shoal_scheduler.books import Books
-from shoal_scheduler.devices import without_devices
+from shoal_scheduler.devices import WHOLE, free_parts, without_devices
 from shoal_scheduler.nodes import Node
 from shoal_scheduler.queues import Queue
-from shoal_scheduler.shapes import add, nonzero
+from shoal_scheduler.shapes import Size, add, nonzero
 from shoal_scheduler.shares import fair_shares, steady_shares
 
 MAX_ROOMS = 512
@@ -23,15 +23,11 @@ def summarise(books: Books, config_version: int) -> dict[str, object]:
 
 
 def _load(books: Books, config_version: int) -> Load:
-    counts = Counter(
-        (
-            tuple([item for item in without_devices(node.lasting_room()).items() if item[1] > 0]),
-            node.agent,
-        )
-        for node in books.nodes
-        if node.open
-    )
-    rooms = [Room(amounts=dict(size), count=n, agent=agent) for (size, agent), n in counts.items()]
+    counts = Counter(_room(node) for node in books.nodes if node.open)
+    rooms = [
+        Room(amounts=dict(size), count=n, agent=agent, gpu_slivers=list(slivers))
+        for (size, slivers, agent), n in counts.items()
+    ]
     free: Amounts = {}
     for room in rooms:
         add(free, room.amounts, room.count)
@@ -50,9 +46,27 @@ def _load(books: Books, config_version: int) -> Load:
         free=free,
         waiting=waiting,
         rooms=[room for room in rooms[:MAX_ROOMS] if room.amounts],
+        opportunistic=_opportunistic(books),
         allocations=len(books.allocations),
         seen=dict(books.seen),
     )
+
+
+def _room(node: Node) -> tuple[Size, tuple[int, ...], bool]:
+    room = node.lasting_room()
+    size = tuple([item for item in without_devices(room).items() if item[1] > 0])
+    return size, tuple(sorted(part for part in free_parts(room) if 0 < part < WHOLE)), node.agent
+
+
+def _opportunistic(books: Books) -> Amounts:
+    total: Amounts = {}
+    for node in books.nodes if books.borrowed else ():
+        if node.open:
+            add(total, without_devices(node.borrowed))
+    for lines in books.borrowers.lines.values():
+        for line in lines.values():
+            add(total, line[0].shape.amounts, sum(request.waiting for request in line))
+    return nonzero(total)
 
 
 def _queues(books: Books) -> list[QueueSummary]:

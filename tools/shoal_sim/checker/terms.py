@@ -123,7 +123,7 @@ def _terms(message: Message) -> Terms:
             for part in details.get("members", ())
             for size in [size_of(to_amounts(part["resources"]))] * int(part.get("count", 1))
         ),
-        sub_clusters=frozenset(message.get("sub_clusters", ())),
+        sub_clusters=frozenset(message.get("sub_clusters") or ()),
         needs_agent=bool(message.get("needs_agent")),
     )
 
