@@ -10,6 +10,8 @@ from unicodedata import normalize
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from shoal.config.limits import AbsoluteLimit, Limit
+from shoal.config.machines import Machines
+from shoal.config.routing import Routing
 from shoal.quantities import Duration, PositiveDuration, Resources
 from shoal.validation import Input, Integer, Keyword, Name
 from shoal.wire.nodes import DEFAULT_RACK, DEFAULT_SUB_CLUSTER
@@ -152,6 +154,10 @@ class QueueSettings(Input):
     preemption: QueuePreemption = QueuePreemption()
     preemptable: bool = True
     """False protects the whole subtree."""
+    routing: Routing | None = None
+    """Inherited."""
+    half_life: Duration | None = None
+    """Of the past usage that counts against its share. Inherited, and 0 remembers nothing."""
 
 
 class Queue(QueueSettings):
@@ -232,6 +238,9 @@ class Config(Input):
     max_running_apps_per_user: AppLimit | None = None
     preemption: Preemption | None = None
     backfill: Backfill = Backfill()
+    global_fairness: bool = True
+    """False applies weights and minimums in each sub-cluster by itself. Maximums stay global."""
+    machines: Machines | None = None
     node_choice: Keyword[Literal["auto", "first_fit", "spread", "pack", "defragment"]] = "auto"
     """`auto` is `defragment` in a sub-cluster that has GPUs, and `first_fit` in any other."""
     ids: Ids = Ids()

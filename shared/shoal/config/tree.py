@@ -19,6 +19,7 @@ from shoal.config.model import (
     QueuePreemption,
     QueueSettings,
 )
+from shoal.config.routing import Routing
 from shoal.quantities import Amounts, Quantity
 
 T = TypeVar("T")
@@ -52,6 +53,8 @@ class QueueSpec:
     """None is never."""
     threshold: float
     preemptable: bool
+    routing: Routing | None
+    half_life: float | None
 
     def lineage(self) -> Iterator["QueueSpec"]:
         """This queue, then its ancestors."""
@@ -140,6 +143,8 @@ class QueueTree:
             ),
             threshold=_first(mine.threshold, above.threshold, 1.0) or 0.0,
             preemptable=own.preemptable and (parent is None or parent.preemptable),
+            routing=_first(own.routing, parent.routing if parent else None),
+            half_life=_first(own.half_life, parent.half_life if parent else None) or None,
         )
 
 
