@@ -3,6 +3,7 @@
 It has one partition and is kept for good, so all readers fold it to the same `Control`.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -43,7 +44,9 @@ class Drain:
     """The nodes take no new work, and what they still run at the deadline is ended."""
 
     type: Literal["drain"] = "drain"
-    nodes: list[str]
+    nodes: list[str] = field(default_factory=list)
+    sub_clusters: list[str] = field(default_factory=list)
+    """All their nodes, those that join later too."""
     reason: str = ""
     deadline: float | None = None
 
@@ -51,7 +54,9 @@ class Drain:
 @dataclass(slots=True, kw_only=True)
 class Undrain:
     type: Literal["undrain"] = "undrain"
-    nodes: list[str]
+    nodes: list[str] = field(default_factory=list)
+    sub_clusters: list[str] = field(default_factory=list)
+    """A node that was drained by its own name stays so."""
 
 
 ControlMessage = Configure | Claim | Drain | Undrain
@@ -77,6 +82,7 @@ class Control:
     """Every sub-cluster ever named. The position of each is its partition."""
     drains: Mapping[str, Drain] = field(default_factory=dict)
     """By node name, whether or not such a node is up."""
+    sub_cluster_drains: Mapping[str, Drain] = field(default_factory=dict)
     refused: tuple[int, str] | None = None
     """The offset of the last record that had no effect, and why."""
 
@@ -84,6 +90,11 @@ class Control:
         """The partition of each sub-cluster. One past the last partition waits for more."""
         names = self.claims[: layout.sub_cluster_partitions]
         return {name: partition for partition, name in enumerate(names)}
+
+    def drain_of(self, node: str, sub_cluster: str) -> Drain | None:
+        """Of the node's own drain and its sub-cluster's, the one that ends work sooner."""
+        both = filter(None, (self.drains.get(node), self.sub_cluster_drains.get(sub_cluster)))
+        return min(both, key=lambda d: math.inf if d.deadline is None else d.deadline, default=None)
 
     def after(self, records: Iterable[Record]) -> "Control":
         """Fold records in. A bad one leaves all as it was; one of a newer format raises."""
@@ -112,16 +123,27 @@ class Control:
                 return self._claim([message.sub_cluster])
             case Drain():
                 return replace(
-                    self, drains={**self.drains, **dict.fromkeys(message.nodes, message)}
+                    self,
+                    drains={**self.drains, **dict.fromkeys(message.nodes, message)},
+                    sub_cluster_drains={
+                        **self.sub_cluster_drains,
+                        **dict.fromkeys(message.sub_clusters, message),
+                    },
                 )
             case Undrain():
-                freed = set(message.nodes)
                 return replace(
-                    self, drains={n: d for n, d in self.drains.items() if n not in freed}
+                    self,
+                    drains=_without(self.drains, message.nodes),
+                    sub_cluster_drains=_without(self.sub_cluster_drains, message.sub_clusters),
                 )
 
     def _claim(self, names: Iterable[str]) -> "Control":
         return replace(self, claims=tuple(dict.fromkeys((*self.claims, *names))))
+
+
+def _without(drains: Mapping[str, Drain], names: Iterable[str]) -> dict[str, Drain]:
+    freed = set(names)
+    return {name: drain for name, drain in drains.items() if name not in freed}
 
 
 @lru_cache(maxsize=4)

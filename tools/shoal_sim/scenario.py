@@ -34,8 +34,18 @@ def _as_drain(value: object) -> object:
 NodeNames = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
 
 
-class DrainEntry(Input):
-    nodes: NodeNames
+class Drained(Input):
+    nodes: NodeNames = ()
+    sub_clusters: NodeNames = ()
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if not (self.nodes or self.sub_clusters):
+            raise ValueError("name some nodes or sub_clusters")
+        return self
+
+
+class DrainEntry(Drained):
     reason: str = ""
     deadline: Duration | None = None
     """From the entry's time."""
@@ -49,7 +59,7 @@ class Entry(Input):
     configure: dict[str, Any] | None = None
     """Keys of the configuration, or `agents`, each replaced whole. Null removes one."""
     drain: Annotated[DrainEntry, BeforeValidator(_as_drain)] | None = None
-    undrain: NodeNames | None = None
+    undrain: Annotated[Drained, BeforeValidator(_as_drain)] | None = None
 
     @model_validator(mode="after")
     def _one_action(self) -> Self:
@@ -139,11 +149,15 @@ class _Reader:
                 wait = entry.drain.deadline
                 action = Drain(
                     nodes=self._node_names(entry.drain.nodes, setup, index),
+                    sub_clusters=self._sub_clusters(entry.drain.sub_clusters, setup, index),
                     reason=entry.drain.reason,
                     deadline=None if wait is None else entry.at + wait,
                 )
             elif entry.undrain is not None:
-                action = Undrain(nodes=self._node_names(entry.undrain, setup, index))
+                action = Undrain(
+                    nodes=self._node_names(entry.undrain.nodes, setup, index),
+                    sub_clusters=self._sub_clusters(entry.undrain.sub_clusters, setup, index),
+                )
             else:
                 assert entry.publish is not None
                 action = Publish(entry.publish, entry.run_for)
@@ -186,6 +200,12 @@ class _Reader:
             if group.count > len(known) or not known.issuperset(group.names()):
                 raise place.error(f"{group.name!r} names a node that the scenario does not have")
         return [name for group in groups for name in group.names()]
+
+    def _sub_clusters(self, names: tuple[str, ...], setup: Setup, index: int) -> list[str]:
+        if unknown := sorted(set(names) - {group.sub_cluster for group in setup.nodes}):
+            place = place_of(self._data, ("timeline", index), self._path)
+            raise place.error(f"{unknown[0]!r} is a sub-cluster that the scenario does not have")
+        return list(names)
 
 
 def _pick(data: dict[str, Any], *keys: str) -> dict[str, Any]:

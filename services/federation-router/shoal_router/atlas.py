@@ -65,6 +65,7 @@ class _Nodes:
 class Atlas:
     def __init__(self, control: Control, agents: Iterable[AgentNode]) -> None:
         self._nodes: dict[str, _Nodes] = defaultdict(_Nodes)
+        self._draining = control.sub_cluster_drains
         self.matching = lru_cache(256)(self._matching)
         for nodes in control.config.nodes:
             labels = frozenset((nodes.labels | {RACK: nodes.rack}).items())
@@ -86,10 +87,11 @@ class Atlas:
     ) -> list[Match]:
         """The nodes on which the constraint could hold."""
         matches = []
+        in_service = sub_cluster not in self._draining
         for kind, name, count in self._nodes[sub_cluster].alike(constraint):
             labels = dict(kind.labels) | {NODE: name}
             allowed = kind.agent or not needs_agent
             if allowed and (constraint is None or could_hold(constraint, labels.get)):
-                shape = NodeShape(amounts=dict(kind.size), live=count * kind.live)
+                shape = NodeShape(amounts=dict(kind.size), live=count * kind.live * in_service)
                 matches.append(Match(labels, shape))
         return matches

@@ -62,6 +62,10 @@ class SubClusterResolver:
         self.partitions = control.sub_clusters(layout)
         self._agents = {name: agents.get(name, []) for name in self.partitions}
         self._all = {name: static.get(name, []) + self._agents[name] for name in self.partitions}
+        # Its scheduler says the same of the agents, but may be away.
+        for name in control.sub_cluster_drains.keys() & self.partitions.keys():
+            for shapes in (self._agents, self._all):
+                shapes[name] = [replace(shape, live=0) for shape in shapes[name]]
         self.capacity = {name: total(shapes) for name, shapes in self._all.items()}
         """By sub-cluster, the amounts of its live nodes."""
         self.slots = lru_cache(CACHED_NEEDS)(self._slots)

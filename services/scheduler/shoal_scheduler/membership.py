@@ -1,14 +1,14 @@
 """Nodes come and go: by the configuration, by their agents' word, by silence and by drains."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
 from sortedcontainers import SortedList
 
 from shoal.config.model import Preemption
-from shoal.control import Drain
+from shoal.control import Control, Drain
 from shoal.quantities import Amounts, to_amounts
 from shoal.topics import Layout, Topic
 from shoal.wire.history import NodeChanged
@@ -36,7 +36,7 @@ class Membership:
         self._books = books
         self._partition = partition
         self._layout = layout
-        self._drains: Mapping[str, Drain] = {}
+        self._control = Control()
         self._heard: dict[str, float] = {}
         """Not journalled: a new owner counts silence from its takeover."""
         self._alarms: dict[tuple[str, str], float] = {}
@@ -73,15 +73,21 @@ class Membership:
             self._lose(node)
             self._forget(node)
 
-    def follow_drains(self, drains: Mapping[str, Drain]) -> None:
-        before, self._drains = self._drains, drains
-        for name in sorted(before.keys() | drains.keys()):
-            node = self._books.nodes.by_name.get(name)
-            if node and node.drain != drains.get(name):
+    def follow_drains(self, control: Control) -> None:
+        before, self._control = self._control, control
+        nodes, names = self._books.nodes.by_name, before.drains.keys() | control.drains.keys()
+        if before.sub_cluster_drains != control.sub_cluster_drains:
+            names = set(nodes)
+        for name in sorted(names):
+            node = nodes.get(name)
+            if node and node.drain != (drain := self._drain_of(name)):
                 with self._changing(node):
-                    node.drain = drains.get(name)
+                    node.drain = drain
                 self._books.holds.drop_on(node)
                 self._plan_drain(node)
+
+    def _drain_of(self, name: str) -> Drain | None:
+        return self._control.drain_of(name, self._books.announcer.sub_cluster)
 
     def _plan_drain(self, node: Node) -> None:
         deadline = node.drain.deadline if node.drain else None
@@ -174,7 +180,7 @@ class Membership:
         node = self._books.nodes.by_name.get(name)
         if node is None:
             node = Node(name=name, rack=rack, labels=labels, capacity=capacity)
-            node.drain = self._drains.get(name)
+            node.drain = self._drain_of(name)
             self._books.nodes.insert(node)
             self._record(node)
         elif (node.rack, node.labels, node.capacity) != (rack, labels, capacity):

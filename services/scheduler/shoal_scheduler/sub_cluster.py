@@ -55,7 +55,7 @@ class SubCluster:
             self.books.configure(control.config)
             self._membership.follow_config()
             self.books.choose_policy()
-        self._membership.follow_drains(control.drains)
+        self._membership.follow_drains(control)
 
     def from_router(self, message: routing.ToScheduler) -> None:
         books = self.books
