@@ -44,6 +44,20 @@ def test_a_duration_ends_each_allocation_and_is_metered():
     assert (usage["user"], usage["total"], usage["holding"]) == ("u", {"cpu": 180_000}, {})
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_the_last_change_of_an_hour_is_reported_however_soon_the_next_comes(restart):
+    h = Harness(nodes=nodes(1, cpu=3))
+    for time in (3598, 3599, 3601):
+        h.run_until(time)
+        h.ask(f"a{time}")
+        if restart:
+            h.restart()
+    h.run_until(4000)
+    held = {usage["time"]: usage["holding"]["cpu"] for usage in h.sent[Topic.USAGE]}
+    assert held == {3598: 1000, 3599: 2000, 3601: 3000}
+    assert h.deadline is None
+
+
 def test_an_app_cannot_release_anothers_allocation():
     h = Harness(nodes=nodes(1, cpu=2))
     h.send(add("a"), add("b"))

@@ -365,9 +365,8 @@ class Books:
             self._stale_gangs[request.gang] = None
 
     def meter(self, request: Request, sign: int) -> None:
-        meter = request.meter
-        meter.change(request.shape.amounts, sign, self.now)
-        self.touched.meters[meter] = self.meters.unreported[meter] = None
+        self.meters.change(request.meter, request.shape.amounts, sign, self.now)
+        self.touched.meters[request.meter] = None
 
 
 def is_stopping(allocation: Allocation) -> bool:

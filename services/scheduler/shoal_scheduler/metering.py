@@ -1,9 +1,9 @@
 """What each user has held in each queue, over time, for accounting."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from shoal.quantities import Amounts
-from shoal.wire.usage import Usage
+from shoal.wire.usage import HOUR, Usage
 from shoal_scheduler.shapes import add, nonzero
 
 REPORT_EVERY = 5.0
@@ -36,6 +36,8 @@ class Meters:
         self.all: dict[tuple[str, str, str | None], Meter] = {}
         self.unreported: dict[Meter, None] = {}
         self._next_report = 0.0
+        self._closing: list[Meter] = []
+        """Copies of meters as an hour left them. They go out in the step that makes them."""
 
     def get(self, tenant: str, queue: str, user: str | None) -> Meter:
         key = (tenant, queue.casefold(), user)
@@ -43,13 +45,22 @@ class Meters:
             self.all[key] = Meter(tenant, queue, user)
         return self.all[key]
 
+    def change(self, meter: Meter, amounts: Amounts, sign: int, now: float) -> None:
+        if meter in self.unreported and meter.time is not None and meter.time // HOUR < now // HOUR:
+            self._closing.append(
+                replace(meter, total=dict(meter.total), holding=dict(meter.holding))
+            )
+        meter.change(amounts, sign, now)
+        self.unreported[meter] = None
+
     def deadline(self) -> float | None:
         return self._next_report if self.unreported else None
 
     def report(self, sub_cluster: str, now: float) -> list[Usage]:
-        if not self.unreported or now < self._next_report:
-            return []
-        meters, self.unreported, self._next_report = self.unreported, {}, now + REPORT_EVERY
+        meters, self._closing = self._closing, []
+        if self.unreported and now >= self._next_report:
+            meters += self.unreported
+            self.unreported, self._next_report = {}, now + REPORT_EVERY
         return [
             Usage(
                 sub_cluster=sub_cluster,

@@ -6,6 +6,8 @@ from typing import Literal
 from shoal.quantities import Amounts
 from shoal.wire.envelope import Unpacker
 
+HOUR = 3600
+
 
 @dataclass(slots=True, kw_only=True)
 class Usage:
@@ -13,6 +15,7 @@ class Usage:
 
     It is cumulative, so a repeat counts nothing twice. It is sent some seconds after `holding`
     changes, and not otherwise: at a later time t the total is `total + holding * (t - time)`.
+    The last change of each hour is always sent, so the total at every full hour is known exactly.
     """
 
     type: Literal["usage"] = "usage"
