@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from shoal.client.answers import AppState, Explanation, SetStatus
+    from shoal.client.answers import AppState, ClusterStatus, Explanation, SetStatus
     from shoal.client.asynchronous import Client
     from shoal.client.blocking import (
         BlockingClient,
@@ -43,6 +43,7 @@ if TYPE_CHECKING:
         TaskEvent,
         TellSet,
     )
+    from shoal.resolver import SubClusterResolver, UnknownNameError
 
 __all__ = [
     "Allocation",
@@ -55,6 +56,7 @@ __all__ = [
     "Cancel",
     "CancelSet",
     "Client",
+    "ClusterStatus",
     "EventStream",
     "Explanation",
     "ExtendSet",
@@ -75,16 +77,18 @@ __all__ = [
     "SetHandle",
     "SetStatus",
     "ShoalError",
+    "SubClusterResolver",
     "SubmitSet",
     "Sync",
     "TaskEvent",
     "TellSet",
     "UnavailableError",
+    "UnknownNameError",
     "Why",
 ]
 
 _HOMES = {
-    "shoal.client.answers": ("AppState", "Explanation", "SetStatus"),
+    "shoal.client.answers": ("AppState", "ClusterStatus", "Explanation", "SetStatus"),
     "shoal.client.asynchronous": ("Client",),
     "shoal.client.blocking": (
         "BlockingClient",
@@ -119,6 +123,7 @@ _HOMES = {
         "TaskEvent",
         "TellSet",
     ),
+    "shoal.resolver": ("SubClusterResolver", "UnknownNameError"),
 }
 
 if not TYPE_CHECKING:  # A checker that saw it would accept any misspelt name.

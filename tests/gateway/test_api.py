@@ -198,7 +198,8 @@ async def test_drain_and_undrain_by_selector(cluster, client, selector, nodes):
     answer = await client.post("/v1/nodes/drain", selector | {"reason": "fans", "deadline": "1h"})
     assert answer["nodes"] == nodes
     await eventually(out_of_service, lambda seen: seen == [(name, "fans") for name in nodes])
-    assert await client.post("/v1/nodes/undrain", {"names": ["*"]}) == {"nodes": nodes}
+    undrained = await client.post("/v1/nodes/undrain", {"names": ["*"]})
+    assert undrained == {"nodes": nodes, "drained_sub_clusters": []}
     await eventually(out_of_service, lambda seen: not seen)
 
 

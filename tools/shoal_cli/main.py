@@ -21,6 +21,7 @@ SECTIONS = {
         "status": "Show the cluster's health",
         "sets": "Show the task sets and their progress",
         "queues": "Show each queue's share, use and demand",
+        "clusters": "Show the sub-clusters, or drain one",
         "nodes": "Show the nodes and their room",
         "events": "Follow allocation and task events",
         "why": "Explain why work waits",

@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 import sys
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -73,6 +74,10 @@ def part_of(part: Mapping[str, Quantity], whole: Mapping[str, Quantity]) -> str:
         for name in {**whole, **part}
     )
     return ", ".join(shown) or "-"
+
+
+def moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
 
 
 def counted(count: int, noun: str) -> str:

@@ -14,7 +14,8 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from shoal.config.document import Place
-from shoal.config.model import MAX_NODES, Nodes
+from shoal.config.model import Nodes
+from shoal.config.ranges import MAX_NODES
 from shoal.constraints.model import GPU_MODEL
 from shoal.errors import ShoalError
 from shoal.quantities import Quantity, to_resources

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 from shoal import uploads
 from shoal.errors import ShoalError
 from shoal.validation import Input, Name, explain
-from shoal_gateway import configuring, draining, events, reports, task_logs
+from shoal_gateway import configuring, draining, events, reports, sub_clusters, task_logs
 from shoal_gateway.cluster import Cluster
 from shoal_gateway.errors import ApiError, refusal
 from shoal_gateway.guard import RequireToken, read_body, read_json
@@ -86,6 +86,20 @@ def build_api(cluster: Cluster, token: str, stopping: asyncio.Event) -> ASGIApp:
     async def post_undrain(request: Request) -> Response:
         selector = draining.Selector.model_validate(await read_json(request))
         return _json(await draining.undrain(cluster, selector))
+
+    @api.get("/v1/clusters")
+    async def get_clusters() -> Response:
+        return _json(await sub_clusters.report(cluster))
+
+    @api.post("/v1/clusters/drain")
+    async def post_cluster_drain(request: Request) -> Response:
+        order = sub_clusters.DrainOrder.model_validate(await read_json(request))
+        return _json(await sub_clusters.drain(cluster, order))
+
+    @api.post("/v1/clusters/undrain")
+    async def post_cluster_undrain(request: Request) -> Response:
+        named = sub_clusters.Named.model_validate(await read_json(request))
+        return _json(await sub_clusters.undrain(cluster, named))
 
     @api.get("/v1/sets")
     async def get_sets(request: Request) -> Response:

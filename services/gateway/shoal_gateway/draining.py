@@ -91,7 +91,10 @@ async def undrain(cluster: Cluster, selector: Selector) -> dict[str, Any]:
     names = [name for name in chosen if name in drains]
     if names:
         await cluster.write([control_record(Undrain(nodes=part)) for part in _parts(names)])
-    return {"nodes": names}
+    picked = set(chosen)
+    homes = {node["sub_cluster"] for node in nodes if node["name"] in picked}
+    whole = homes & cluster.last_control.sub_cluster_drains.keys()
+    return {"nodes": names, "drained_sub_clusters": sorted(whole)}
 
 
 async def _nodes(cluster: Cluster, selector: Selector) -> list[Row]:

@@ -12,7 +12,7 @@ from shoal.control import Control, Drain
 from shoal.quantities import Amounts, to_amounts
 from shoal.topics import Layout, Topic
 from shoal.wire.history import NodeChanged
-from shoal.wire.nodes import AboutNode, Dismiss, Heartbeat, Leave, Probe
+from shoal.wire.nodes import DEFAULT_RACK, AboutNode, Dismiss, Heartbeat, Leave, Probe
 from shoal.wire.routing import AgentNode, AgentShapes, NodeShape
 from shoal_scheduler.books import Books, is_being_preempted, is_stopping
 from shoal_scheduler.devices import DEVICES, with_devices
@@ -117,7 +117,7 @@ class Membership:
                 return self._books.announcer.out.command(node.name, dismissal)
         if node and node.incarnation != beat.incarnation:
             self._lose(node)
-        node = self._describe(beat.node, beat.rack, beat.labels, nonzero(beat.amounts))
+        node = self._describe(beat.node, self._rack_of(beat), beat.labels, nonzero(beat.amounts))
         patience = beat.lease + beat.grace + max(1, beat.lease * MARGIN)
         if node.incarnation != beat.incarnation:
             with self._changing(node):
@@ -126,6 +126,12 @@ class Membership:
             node.patience = patience
             self._books.touched.nodes[node.name] = node
         return self._hear(node)
+
+    def _rack_of(self, beat: Heartbeat) -> str:
+        """The machine list supplies it for an agent that names none."""
+        machines = self._books.config.machines
+        listed = machines.find(beat.node) if machines and beat.rack == DEFAULT_RACK else None
+        return listed.rack if listed and listed.sub_cluster == beat.sub_cluster else beat.rack
 
     def live_node(self, message: AboutNode) -> Node | None:
         """The node, if the message is from the incarnation that it has now."""

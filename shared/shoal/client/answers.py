@@ -13,6 +13,36 @@ from shoal.messages.events import (
     Waiting,
 )
 from shoal.messages.task_events import Counts
+from shoal.quantities import Quantity
+
+
+class ClusterDrain(Output):
+    reason: str
+    deadline: float | None
+
+
+class ClusterStatus(Output):
+    """A sub-cluster, as its scheduler last described it."""
+
+    name: str
+    state: str
+    """`up`, `draining`, `drained`, `lost`, `away`, `empty`, `listed` or `no_partition`."""
+    partition: int | None
+    age: float | None
+    """Of these figures, in seconds."""
+    drain: ClusterDrain | None
+    nodes: dict[str, int]
+    """How many are `up`, `draining`, `drained` and `lost`."""
+    capacity: dict[str, Quantity]
+    """Of the nodes that are not lost."""
+    usage: dict[str, Quantity]
+    allocations: int
+    waiting: int
+    """How many allocations wait there."""
+    unregistered: int
+    """How many nodes the machine list has here that have registered nowhere."""
+    misplaced: dict[str, str]
+    """Its nodes that the machine list has elsewhere, and where."""
 
 
 class SetStatus(Output):

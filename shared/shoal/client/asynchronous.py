@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from shoal.client.answers import AppState, Explanation, SetStatus, SyncAnswer
+from shoal.client.answers import AppState, ClusterStatus, Explanation, SetStatus, SyncAnswer
 from shoal.client.encoding import Message, batches, encode, in_pieces
 from shoal.client.errors import RejectedError
 from shoal.client.handles import RequestHandle, SetHandle
@@ -228,6 +228,23 @@ class Client:
         """The sets that the cluster remembers, oldest first; or the one of that name, if any."""
         answer = await self.get("/v1/sets", set=set)
         return [SetStatus.model_validate(each) for each in answer["sets"]]
+
+    async def clusters(self) -> list[ClusterStatus]:
+        """The sub-clusters, by name."""
+        answer = await self.get("/v1/clusters")
+        return [ClusterStatus.model_validate(each) for each in answer["clusters"]]
+
+    async def drain_cluster(
+        self, name: str, *, reason: str = "", deadline: float | str | None = None
+    ) -> float | None:
+        """Give it no new work, and end its work after the duration `deadline`. Returns when."""
+        order = {"name": name, "reason": reason, "deadline": deadline}
+        ends: float | None = (await self.post("/v1/clusters/drain", order))["deadline"]
+        return ends
+
+    async def undrain_cluster(self, name: str) -> bool:
+        """Let it take work again. Returns whether it was drained."""
+        return bool((await self.post("/v1/clusters/undrain", {"name": name}))["was_drained"])
 
     async def logs(
         self,

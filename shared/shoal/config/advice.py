@@ -38,6 +38,21 @@ def advise(config: Config) -> Advice:
     yield from _preemption(config, queues)
     yield from _acls(queues)
     yield from _placement(config, tree)
+    yield from _machines(config)
+
+
+def _machines(config: Config) -> Advice:
+    if config.machines is None:
+        return
+    for index, nodes in enumerate(config.nodes):
+        listed = filter(None, map(config.machines.find, nodes.names()))
+        place = nodes.sub_cluster, nodes.rack.upper()
+        if other := next((m for m in listed if (m.sub_cluster, m.rack.upper()) != place), None):
+            yield (
+                ("nodes", index),
+                f"the machine list has {other.node!r} in {other.sub_cluster}, rack {other.rack}, "
+                f"and this entry in {nodes.sub_cluster}, rack {nodes.rack}: the entry wins",
+            )
 
 
 def _below(parent: _Written, location: Location, tree: QueueTree) -> Iterator[_Written]:

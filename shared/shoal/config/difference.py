@@ -28,6 +28,7 @@ def changes(old: Config, new: Config) -> list[Change]:
     return [
         *_queues(QueueTree(old), QueueTree(new)),
         *_nodes(old, new),
+        *_machines(old, new),
         *_compare(_others(old), _others(new)),
     ]
 
@@ -90,15 +91,28 @@ def _queues(old: QueueTree, new: QueueTree) -> Iterator[Change]:
 
 
 def _nodes(old: Config, new: Config) -> Iterator[Change]:
-    """Nodes that change alike are one change."""
-    before, after = _node_words(old), _node_words(new)
+    return _grouped(_node_words(old), _node_words(new), "node", "allocations there end")
+
+
+def _machines(old: Config, new: Config) -> Iterator[Change]:
+    before, after = (
+        {m.node: {"sub_cluster": m.sub_cluster, "rack": m.rack} for m in listed.values()}
+        for listed in (config.machines.by_node if config.machines else {} for config in (old, new))
+    )
+    return _grouped(before, after, "listed machine", "")
+
+
+def _grouped(
+    before: dict[str, Words], after: dict[str, Words], noun: str, if_removed: str
+) -> Iterator[Change]:
+    """Those that change alike are one change."""
     alike: dict[tuple[Any, tuple[str, ...]], list[str]] = defaultdict(list)
     for change in _compare(before, after):
         alike[change.kind, change.details].append(change.subject)
     for (kind, details), names in alike.items():
         shown = ", ".join(names if len(names) <= 6 else [*names[:3], "...", names[-1]])
-        subject = f"{len(names)} nodes {shown}" if names[1:] else f"node {shown}"
-        yield Change(kind, subject, details, "allocations there end" * (kind == "removed"))
+        subject = f"{len(names)} {noun}s {shown}" if names[1:] else f"{noun} {shown}"
+        yield Change(kind, subject, details, if_removed * (kind == "removed"))
 
 
 def _node_words(config: Config) -> dict[str, Words]:
@@ -113,7 +127,9 @@ def _node_words(config: Config) -> dict[str, Words]:
 
 def _others(config: Config) -> dict[str, Words]:
     """Everything else, found by elimination so that no new setting can go unshown."""
-    rest = config.model_dump(mode="json", exclude={"nodes", "queues", "root", "version"})
+    rest = config.model_dump(
+        mode="json", exclude={"nodes", "machines", "queues", "root", "version"}
+    )
     rest["queue_defaults"]["max"] = _limit(config.queue_defaults.max)
     if rest.pop("placement") is not None:
         rest["placement"] = {"rules": "; ".join(map(rule_words, config.placement or ()))}

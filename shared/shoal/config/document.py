@@ -80,12 +80,12 @@ def place_of(data: Any, location: Iterable[int | str], path: Path) -> Place:
     return place
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
+            content = file.read(limit + 1)
     except OSError as error:
         raise ShoalError(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > MAX_FILE_BYTES:
-        raise ShoalError(f"{path}: the file is larger than {MAX_FILE_BYTES // 2**20} MiB")
+    if len(content) > limit:
+        raise ShoalError(f"{path}: the file is larger than {limit // 2**20} MiB")
     return content

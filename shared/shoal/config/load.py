@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from shoal.config.advice import advise
-from shoal.config.document import Location, Remark, Section, overlay, place_of, read_bytes
+from shoal.config.document import Location, Place, Remark, Section, overlay, place_of, read_bytes
+from shoal.config.machine_list import MAX_FILE_BYTES, read_machine_list
 from shoal.config.model import CONFIG_VERSION, Config, Misfit
 from shoal.config.yaml_file import parse_yaml
 from shoal.config.yarn import Allocations, read_allocations
@@ -33,7 +34,7 @@ class Loaded(NamedTuple):
 
 
 def load_config(path: Path | str, *, running: Config | None = None) -> Loaded:
-    """Read either format. An XML file keeps the nodes, groups, grace and ids of `running`."""
+    """Read either format. An XML file keeps what `running` has beyond such a file."""
     path = Path(path)
     content = read_bytes(path)
     if path.suffix.lower() != ".xml" and not _XML_START.match(content):
@@ -49,15 +50,16 @@ def read_yaml(path: Path | str) -> dict[str, Any]:
 
 
 def build_config(data: dict[str, Any], path: Path | str) -> Loaded:
-    """Check settings that were read from `path`, and read the XML file that they may name."""
+    """Check settings that were read from `path`, and read the files that they may name."""
     path, data = Path(path), overlay(data, {})
     for key in ("nodes", "queues", "users", "root", "queue_defaults"):
         if key in data and data[key] is None:
             del data[key]
     if data.get("preemption") is False or data.get("preemption") == "off":
         data["preemption"] = None
+    remarks = _include_machines(data, path)
     if not isinstance(data.get("queues"), str):
-        return _validate(data, path, [])
+        return _validate(data, path, remarks)
     if not data["queues"].isprintable():
         raise place_of(data, ["queues"], path).error("queues: this is not the name of a file")
     try:
@@ -68,7 +70,26 @@ def build_config(data: dict[str, Any], path: Path | str) -> Loaded:
         ) from None
     data.places.pop("queues", None)
     allocations = read_allocations(content, included)
-    return _validate(_combine(allocations, data), path, allocations.remarks)
+    return _validate(_combine(allocations, data), path, remarks + allocations.remarks)
+
+
+def _include_machines(data: Section, path: Path) -> list[Remark]:
+    """Replace the name of a machine list by what it says."""
+    if (name := data.get("machines")) is None or isinstance(name, dict):
+        return []
+    place = place_of(data, ["machines"], path)
+    if not (isinstance(name, str) and name.isprintable()):
+        raise place.error(
+            "machines takes the name of a machine list, or nodes by sub-cluster and rack"
+        )
+    try:
+        content = read_bytes(included := path.parent / name, MAX_FILE_BYTES)
+    except ShoalError as error:
+        raise place.error(f"machines: {error}") from None
+    machines, remarks = read_machine_list(content, str(included))
+    data["machines"] = machines
+    empty = [] if machines.root else [(0, "the file lists no machine")]
+    return [(Place(str(included), line), text) for line, text in remarks + empty]
 
 
 def _combine(allocations: Allocations, own: dict[str, Any]) -> Section:

@@ -1,30 +1,26 @@
 """`shoal.yaml`, as written. `shoal.config.tree` works out what each queue inherits."""
 
-import math
-import re
 from collections.abc import Iterator
-from itertools import product
 from typing import Annotated, Literal, Self
 from unicodedata import normalize
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from shoal.config import ranges
 from shoal.config.limits import AbsoluteLimit, Limit
 from shoal.config.machines import Machines
+from shoal.config.ranges import MAX_NODES
 from shoal.config.routing import Routing
 from shoal.quantities import Duration, PositiveDuration, Resources
 from shoal.validation import Input, Integer, Keyword, Name
 from shoal.wire.nodes import DEFAULT_RACK, DEFAULT_SUB_CLUSTER
 
 CONFIG_VERSION = 1
-MAX_NODES = 200_000
 MAX_QUEUE_DEPTH = 32
 MAX_SUB_CLUSTER_NAME = 200
 
 ROOT = "root"
 DEFAULT_QUEUE = "root.default"
-
-_RANGE = re.compile(r"\{(\d{1,9})\.\.(\d{1,9})\}")
 
 
 class Misfit(ValueError):
@@ -76,23 +72,15 @@ class Nodes(Input):
 
     @model_validator(mode="after")
     def _ranges_are_whole(self) -> Self:
-        if {"{", "}"} & set(_RANGE.sub("", self.name)):
-            raise ValueError(f"{self.name!r} has a bad range: write it like n{{0..3}}")
-        if any(int(low) > int(high) for low, high in _RANGE.findall(self.name)):
-            raise ValueError(f"{self.name!r} has a range that runs backwards")
+        ranges.check(self.name)
         return self
 
     @property
     def count(self) -> int:
-        return math.prod(int(high) - int(low) + 1 for low, high in _RANGE.findall(self.name))
+        return ranges.count(self.name)
 
     def names(self) -> Iterator[str]:
-        choices = [
-            [str(n).zfill(len(low)) for n in range(int(low), int(high) + 1)]
-            for low, high in _RANGE.findall(self.name)
-        ]
-        template = _RANGE.sub("{}", self.name)
-        return (template.format(*numbers) for numbers in product(*choices))
+        return ranges.expand(self.name)
 
 
 class Acl(Input):

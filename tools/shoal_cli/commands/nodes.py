@@ -1,13 +1,23 @@
 """`shoal nodes`: list the nodes, and take them out of service and back."""
 
-import time
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 
 from shoal_cli.remote import with_client
-from shoal_cli.render import JsonFlag, counted, note_stale, part_of, print_json, say, some, table
+from shoal_cli.render import (
+    JsonFlag,
+    counted,
+    moment,
+    note,
+    note_stale,
+    part_of,
+    print_json,
+    say,
+    some,
+    table,
+)
 
 app = typer.Typer()
 
@@ -73,8 +83,7 @@ def drain(
     if answer["deadline"] is None:
         say("What runs there is left to finish.")
     else:
-        when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(answer["deadline"]))
-        say(f"What still runs there at {when} will be ended.")
+        say(f"What still runs there at {moment(answer['deadline'])} will be ended.")
 
 
 @app.command()
@@ -83,6 +92,9 @@ def undrain(context: typer.Context, selectors: Selectors, as_json: JsonFlag = Fa
     answer = with_client(lambda client: client.post("/v1/nodes/undrain", _selector(selectors)))
     if as_json or context.obj:
         print_json(answer)
+    elif whole := answer["drained_sub_clusters"]:
+        say(f"Undrained by name: {some(answer['nodes']) or 'no node'}.")
+        note(f"warning: all of {some(whole)} stays drained until `shoal clusters undrain`")
     elif names := answer["nodes"]:
         say(f"Back in service: {some(names)}.")
     else:
