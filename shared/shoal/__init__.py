@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from shoal.client.handles import RequestHandle, SetHandle
     from shoal.client.logs import LogPiece
     from shoal.client.streams import EventStream
+    from shoal.client.usage import UsageReport, UsageRow
     from shoal.errors import ShoalError
     from shoal.messages.events import Allocation, AllocationEvent, Promoted
     from shoal.messages.requests import (
@@ -84,11 +85,14 @@ __all__ = [
     "TellSet",
     "UnavailableError",
     "UnknownNameError",
+    "UsageReport",
+    "UsageRow",
     "Why",
 ]
 
 _HOMES = {
     "shoal.client.answers": ("AppState", "ClusterStatus", "Explanation", "SetStatus"),
+    "shoal.client.usage": ("UsageReport", "UsageRow"),
     "shoal.client.asynchronous": ("Client",),
     "shoal.client.blocking": (
         "BlockingClient",

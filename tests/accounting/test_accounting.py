@@ -13,7 +13,6 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from pydantic import SecretStr
 from redis.asyncio import Redis
 
-from shoal.errors import NewerFormatError
 from shoal.log import kafka
 from shoal.log.clients import client_options, running
 from shoal.log.memory import MemoryLog
@@ -24,11 +23,10 @@ from shoal.snapshots import redis
 from shoal.snapshots.memory import MemorySnapshots
 from shoal.snapshots.port import SnapshotError
 from shoal.topics import Outgoing, Stream, Topic
-from shoal.usage import ACCOUNTING, USAGE, resource_hours
+from shoal.usage import ACCOUNTING, DAYS, PAGES, READINGS
 from shoal.wire.envelope import pack
 from shoal.wire.usage import Usage
 from shoal_accounting import embedded, service
-from shoal_accounting.fold import fold, latest
 from shoal_accounting.guards import ConfirmedTable
 
 SOURCE = Stream(Topic.USAGE)
@@ -59,10 +57,17 @@ async def eventually(read, expected):
 async def shows(snapshots, expected):
     async def totals():
         found = await snapshots.read(ACCOUNTING, [0])
-        rows = json.loads(found[0].sections[USAGE]) if found else []
-        return {row["queue"]: row["total"]["cpu"] for row in rows}
+        rows = json.loads(found[0].sections[READINGS]) if found else []
+        return {row["meter"][1]: row["total"]["cpu"] for row in rows}
 
     await eventually(totals, expected)
+
+
+async def days(snapshots):
+    """The closed days of January 1970, by queue."""
+    found = await snapshots.read(DAYS.service, [197001])
+    pages = json.loads(found[197001].sections[PAGES]) if found else []
+    return {page["meter"][1]: page["used"]["cpu"] for page in pages}
 
 
 async def committed(settings):
@@ -83,32 +88,14 @@ async def serving(serve, context):
         await task
 
 
-def test_hours_are_totalled_by_queue_and_include_what_still_runs():
-    rows = [
-        usage("root.a", 0, total={"cpu": 3_600_000}, holding={"cpu": 2000, "memory": 2**32}),
-        usage("root.a", 9000, total={"gpu": 1_800_000}, holding={"gpu": 1000}, user="ana"),
-    ]
-    assert resource_hours(rows, 1800) == {
-        "root.a": {"cpu_hours": 2, "memory_gib_hours": 2, "gpu_hours": 0.5}
-    }
-
-
-def test_each_row_keeps_its_latest_report_however_often_any_is_read():
-    newest = [usage("a", 2), usage("a", 1, user="ana"), usage("a", 1, sub_cluster="west")]
-    rows = {}
-    for report in [usage("a", 1), *newest, *newest, usage("a", 1)]:
-        fold(rows, record(report).value)
-    assert latest(rows) == newest
-    with pytest.raises(NewerFormatError):
-        fold(rows, b'{"v": 99, "messages": []}')
-
-
 async def test_embedded_accounting_publishes_the_same_rows():
     context = Context(Settings(), MemoryLog(), MemorySnapshots())
     async with serving(embedded.serve, context), context.log.writer() as writer:
         junk = Outgoing(SOURCE, None, b"junk")
         await writer.write([record(usage("a", 1)), junk, record(usage("a", 2), usage("b", 1))])
-        await shows(context.snapshots, {"a": 2, "b": 1})
+        await writer.write([record(usage("a", 90_000))])
+        await shows(context.snapshots, {"a": 90_000, "b": 1})
+        assert await days(context.snapshots) == {"a": [2]}
 
 
 class FlakySnapshots(MemorySnapshots):
@@ -222,24 +209,27 @@ async def test_a_second_copy_carries_on_after_a_kill_and_after_redis_forgets(set
         try:
             async with log.writer("scheduler" + settings.topic_prefix) as writer:
                 await start()
-                await writer.write([record(usage("early", 7), usage("a", 1))])
-                await shows(snapshots, {"early": 7, "a": 1})
+                await writer.write(
+                    [record(usage("early", 7), usage("early", 90_000), usage("a", 1))]
+                )
+                await shows(snapshots, {"early": 90_000, "a": 1})
                 await start()
                 await eventually(members, ("Stable", 2))
                 await writer.write([record(usage("a", 2))])
-                await shows(snapshots, {"early": 7, "a": 2})
+                await shows(snapshots, {"early": 90_000, "a": 2})
                 # Once it is committed, only the changelog can give `early` to the survivor.
                 await eventually(is_committed, True)
                 owner = (await snapshots.read(ACCOUNTING, [0]))[0].stamp.owner
                 await writer.write([record(usage("a", 3), usage("b", 1))])
                 copies[int(owner.rpartition(":")[2])].kill()
                 await writer.write([record(usage("b", 5))])
-            await shows(snapshots, {"early": 7, "a": 3, "b": 5})
+            await shows(snapshots, {"early": 90_000, "a": 3, "b": 5})
 
             async with Redis.from_url(settings.redis_url.get_secret_value()) as client:
                 keys = [key async for key in client.scan_iter(f"*{settings.topic_prefix}*")]
                 assert await client.delete(*keys)
-            await shows(snapshots, {"early": 7, "a": 3, "b": 5})
+            await shows(snapshots, {"early": 90_000, "a": 3, "b": 5})
+            assert await days(snapshots) == {"early": [7]}
 
             (survivor,) = (copy for copy in copies.values() if copy.returncode is None)
             survivor.terminate()

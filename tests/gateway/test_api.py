@@ -11,8 +11,8 @@ from shoal import ShoalError
 from shoal.log.port import LogError, read_all
 from shoal.snapshots.port import SnapshotError, Stamp
 from shoal.topics import Stream, Topic
+from shoal.usage import Meter, Reading
 from shoal.wire.tasks import LogChunk
-from shoal.wire.usage import Usage
 from shoal_gateway.guard import MAX_BODY_BYTES
 from shoal_gateway.service import serve
 from shoal_gateway.settings import GatewaySettings
@@ -141,18 +141,15 @@ async def test_without_redis_publishing_and_events_work(
 
 async def test_queues_add_up_over_sub_clusters_with_their_hours(cluster, context, http, client):
     rows = [
-        Usage(
-            sub_cluster="east",
-            tenant="default",
-            queue=queue,
-            user=None,
+        Reading(
+            meter=Meter("default", queue, None, "east"),
             time=time.time(),
             total={"cpu": 3_600_000},
             holding={},
         )
         for queue in ("root.teams.a", "root.teams.b")
     ]
-    await context.snapshots.write("accounting", 0, Stamp(1, 1, "x"), {"usage": to_json(rows)})
+    await context.snapshots.write("accounting", 0, Stamp(1, 1, "x"), {"readings": to_json(rows)})
     await http.post("/v1/messages", json=REQUEST | {"count": 14, "queue": "root.teams.a"})
     report = await eventually(
         lambda: client.get("/v1/queues"), lambda report: report["queues"][0]["allocations"] == 12

@@ -23,6 +23,7 @@ SECTIONS = {
         "queues": "Show each queue's share, use and demand",
         "clusters": "Show the sub-clusters, or drain one",
         "nodes": "Show the nodes and their room",
+        "usage": "Show resource-hours by period, queue or user",
         "events": "Follow allocation and task events",
         "why": "Explain why work waits",
     },

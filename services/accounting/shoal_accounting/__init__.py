@@ -1,1 +1,1 @@
-"""Accounting: resource-hours per queue."""
+"""Accounting: resource-hours by tenant, queue, user, sub-cluster and period."""

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from shoal.runtime.context import Context, race
 from shoal.topics import Stream, Topic
-from shoal_accounting.fold import Rows, fold
+from shoal_accounting.fold import fold
 from shoal_accounting.projection import PUBLISH_EVERY, Projection
 
 
@@ -14,12 +14,14 @@ async def serve(context: Context) -> None:
 
 
 async def _account(context: Context) -> NoReturn:
-    stream, projection = Stream(Topic.USAGE), Projection(context)
-    rows: Rows = {}
+    rows: dict[bytes, bytes] = {}
+    stream, projection = Stream(Topic.USAGE), Projection(context, rows)
     async with context.log.reader(await context.log.starts([stream])) as reader:
         while True:
             records, positions = await reader.read(PUBLISH_EVERY)
             for record in records:
-                fold(rows, record.value)
-            await projection.publish(rows, 0, positions[stream])
+                for changed in fold(rows, record.value):
+                    rows.update(changed)
+                    projection.note(changed)
+            await projection.publish(0, positions[stream])
             await asyncio.sleep(0)

@@ -16,7 +16,7 @@ from shoal.runtime.context import Context, race
 from shoal.settings import Settings
 from shoal.topics import Topic
 from shoal.usage import ACCOUNTING
-from shoal_accounting.fold import fold
+from shoal_accounting.fold import Rows, fold
 from shoal_accounting.guards import ConfirmedTable, GuardedApp
 from shoal_accounting.projection import PUBLISH_EVERY, Projection
 
@@ -55,7 +55,7 @@ class Accountant:
             broker_request_timeout=2 * max(session, REQUEST_TIMEOUT),
             # What is unfinished at a stop or a rebalance is read again, so nothing waits for it.
             stream_wait_empty=False,
-            # A copy that tails the changelog never resumes after a takeover. The table is small.
+            # A copy that tails the changelog never resumes after a takeover.
             table_standby_replicas=0,
             Table=ConfirmedTable,
         )
@@ -67,6 +67,7 @@ class Accountant:
             changelog_topic=app.topic(layout.name(Topic.ACCOUNTING_CHANGELOG), acks=False),
         )
         self._table: ConfirmedTable = table
+        self._projection = Projection(context, table)
         # With more at once, a commit could pass a record that is still being folded.
         app.agent(app.topic(self._source.topic), name="fold", concurrency=1)(self._fold)
 
@@ -84,15 +85,20 @@ class Accountant:
         async for event in manual.events():
             if not self._failure.done():
                 try:
-                    fold(self._table, event.message.value or b"")
-                    async with attempt("write to accounting's changelog", None):
-                        await self._table.confirm()
+                    for changed in fold(self._table, event.message.value or b""):
+                        await self._store(changed)
                 except Exception as error:
                     # The table is ahead of its changelog now, so this process must not go on.
                     self._failure.set_exception(error)
                 else:
                     self._folded = event.message.offset + 1
                     await manual.ack(event)
+
+    async def _store(self, changed: Rows) -> None:
+        self._table.update(changed)
+        self._projection.note(changed)
+        async with attempt("write to accounting's changelog", None):
+            await self._table.confirm()
 
     async def _watch(self) -> NoReturn:
         while not (self._failure.done() or self._app.crashed):
@@ -103,7 +109,7 @@ class Accountant:
         raise LogError(f"accounting has stopped: {cause!r}") from cause
 
     async def _project(self) -> NoReturn:
-        app, projection = self._app, Projection(self._context)
+        app = self._app
         async with attempt("start accounting", None):
             await app.start()
         while True:
@@ -111,7 +117,7 @@ class Accountant:
                 self._context.health.set(ACCOUNTING, False, "recovering")
             elif self._source in app.assignor.assigned_actives():
                 self._context.health.set(ACCOUNTING, True, "active")
-                await projection.publish(self._table, app.consumer_generation_id, self._folded)
+                await self._projection.publish(app.consumer_generation_id, self._folded)
             else:
                 self._context.health.set(ACCOUNTING, True, "standby")
                 self._context.health.forget("snapshot")

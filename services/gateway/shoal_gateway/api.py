@@ -11,12 +11,13 @@ from starlette.types import ASGIApp
 from shoal import uploads
 from shoal.errors import ShoalError
 from shoal.validation import Input, Name, explain
-from shoal_gateway import configuring, draining, events, reports, sub_clusters, task_logs
+from shoal_gateway import configuring, draining, events, reports, sub_clusters, task_logs, usage
 from shoal_gateway.cluster import Cluster
 from shoal_gateway.errors import ApiError, refusal
 from shoal_gateway.guard import RequireToken, read_body, read_json
 from shoal_gateway.publishing import records_of
 from shoal_gateway.status import status
+from shoal_gateway.usage_query import UsageQuery
 
 UPLOADS_AT_ONCE = 4
 """Each is held in memory, so further ones wait unread."""
@@ -100,6 +101,11 @@ def build_api(cluster: Cluster, token: str, stopping: asyncio.Event) -> ASGIApp:
     async def post_cluster_undrain(request: Request) -> Response:
         named = sub_clusters.Named.model_validate(await read_json(request))
         return _json(await sub_clusters.undrain(cluster, named))
+
+    @api.get("/v1/usage")
+    async def get_usage(request: Request) -> Response:
+        query = UsageQuery.model_validate(dict(request.query_params))
+        return _json(await usage.report(cluster, query))
 
     @api.get("/v1/sets")
     async def get_sets(request: Request) -> Response:

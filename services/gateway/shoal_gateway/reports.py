@@ -4,27 +4,23 @@ import asyncio
 import time
 from typing import Any
 
-from pydantic import TypeAdapter
 from pydantic_core import from_json
 
-from shoal.usage import ACCOUNTING, USAGE, resource_hours
+from shoal.usage import resource_hours
 from shoal.wire.summaries import NODES, QUEUES
 from shoal.wire.tasks import SET_SECTION_PREFIX, TASK_SET_MANAGER
-from shoal.wire.usage import Usage
+from shoal_gateway import usage
 from shoal_gateway.cluster import Cluster, section
 from shoal_gateway.errors import ApiError
 from shoal_gateway.views import Row, list_nodes, merge_queues
 
 SUMMARY_LAG_SECONDS = 2.0
 
-_usage = TypeAdapter(list[Usage])
-
 
 async def queues(cluster: Cluster) -> dict[str, Any]:
     rows, stale = await cluster.scheduler_sections(QUEUES)
-    accounting = await cluster.snapshots(ACCOUNTING, [0], [USAGE])
-    usage = _usage.validate_python(section(accounting.get(0), USAGE) or [])
-    return {"queues": merge_queues(rows, resource_hours(usage, time.time())), "stale": stale}
+    hours = resource_hours(*await usage.readings(cluster))
+    return {"queues": merge_queues(rows, hours), "stale": stale}
 
 
 async def nodes(cluster: Cluster) -> dict[str, Any]:

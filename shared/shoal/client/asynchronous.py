@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing, suppress
+from datetime import date
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -14,6 +15,7 @@ from shoal.client.handles import RequestHandle, SetHandle
 from shoal.client.logs import LogPiece, LogReader
 from shoal.client.streams import EventStream
 from shoal.client.transport import Transport
+from shoal.client.usage import UsageReport, moment
 from shoal.errors import ShoalError
 from shoal.messages.events import (
     Accepted,
@@ -245,6 +247,24 @@ class Client:
     async def undrain_cluster(self, name: str) -> bool:
         """Let it take work again. Returns whether it was drained."""
         return bool((await self.post("/v1/clusters/undrain", {"name": name}))["was_drained"])
+
+    async def usage(
+        self,
+        *,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        period: str | None = None,
+        by: str | Iterable[str] = "queue",
+    ) -> UsageReport:
+        """Resource-hours by `hour`, `day` or `month`, and by tenant, queue, user or sub-cluster.
+
+        A time without a zone is UTC. Text is read as by `shoal usage`.
+        """
+        groups = by if isinstance(by, str) else ",".join(by)
+        answer = await self.get(
+            "/v1/usage", since=moment(since), until=moment(until), period=period, by=groups
+        )
+        return UsageReport.model_validate(answer)
 
     async def logs(
         self,

@@ -193,6 +193,7 @@ class BlockingClient(_Blocking[Client]):
     clusters = _waits(Client.clusters)
     drain_cluster = _waits(Client.drain_cluster)
     undrain_cluster = _waits(Client.undrain_cluster)
+    usage = _waits(Client.usage)
     logs = _yields(Client.logs)
     promote = _waits(Client.promote)
     release = _waits(Client.release)

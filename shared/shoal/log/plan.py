@@ -69,7 +69,8 @@ def check_records(layout: Layout, records: Iterable[Outgoing]) -> None:
 def _configs(topic: Topic) -> dict[str, str]:
     size = {"max.message.bytes": str(_message_bytes(topic))}
     if topic is Topic.ACCOUNTING_CHANGELOG:
-        return {"cleanup.policy": "compact"} | size
+        # The open segment is never compacted, and a copy that takes over has to read it all.
+        return {"cleanup.policy": "compact", "segment.bytes": str(16 * MIB)} | size
     # The broker frees whole segments only, so a segment must close well within the retention.
     if topic is Topic.CONTROL or topic in JOURNALS.values():
         kept = {"retention.ms": -1, "retention.bytes": -1, "segment.bytes": 64 * MIB}
