@@ -127,11 +127,11 @@ def test_a_gang_at_its_max_may_replace_a_member():
     assert (len(story.allocations("allocated")), story.events("rejected")) == (4, [])
 
 
-def test_a_gang_goes_where_a_percentage_max_lets_it_start():
+def test_a_percentage_max_is_of_the_federation_and_keeps_no_gang_out_of_a_small_sub_cluster():
     bench = Bench(nodes=nodes(east=8, west=4), queues=[{"name": "half", "max": "50%"}])
     bench.observe(load("east", free=0), load("west", free=4))
     bench.ask(3, queue="half", gang=True)
-    assert bench.counts() == {"east": 3}
+    assert bench.counts() == {"west": 3}
 
 
 @pytest.mark.parametrize("enforced", [True, False])

@@ -5,7 +5,7 @@ from collections import Counter, deque
 
 import pytest
 
-from shoal.wire.routing import Ended, MoveAnswer, Returned
+from shoal.wire.routing import Ended, MoveAnswer, Returned, Waiting
 from tests.support.router import Bench, inbox, nodes, public, request
 
 
@@ -14,16 +14,18 @@ class ModelScheduler:
         self.name, self.rng, self.granted = name, rng, granted
         self.inbox, self.answers = deque(), deque()
         self.waiting, self.running = Counter(), Counter()
+        self.told = Counter()
 
     def read(self):
         message = self.inbox.popleft()
         key = message.app, getattr(message, "request_id", None)
         if message.type == "add":
             self.waiting[key] += message.count
+            self.told[key] += message.queued
         elif message.type == "take_back":
             count = min(message.count, self.waiting[key])
             self.waiting[key] -= count
-            self.report(Returned, key, count, asked=True)
+            self.report(Returned, key, count, asked=True, handover=bool(message.handover))
         elif message.type == "end_request":
             self.report(Returned, key, self.waiting.pop(key, 0), asked=False)
             self.report(Ended, key, self.running.pop(key, 0))
@@ -42,10 +44,21 @@ class ModelScheduler:
             key = self.rng.choice(list(+self.running))
             self.running[key] -= 1
             self.report(Ended, key, 1)
+        self.tell()
+
+    def tell(self):
+        for key in sorted(self.waiting.keys() | self.told.keys()):
+            if change := self.waiting[key] - self.told[key]:
+                self.answers.append(Waiting(**self.about(key), change=change))
+        self.told = +self.waiting
 
     def report(self, kind, key, count, **more):
-        about = {"tenant": "default", "app": key[0], "request_id": key[1]}
-        self.answers.append(kind(**about, sub_cluster=self.name, count=count, **more))
+        if more.get("handover"):
+            self.tell()
+        self.answers.append(kind(**self.about(key), count=count, **more))
+
+    def about(self, key):
+        return {"tenant": "default", "app": key[0], "request_id": key[1], "sub_cluster": self.name}
 
 
 @pytest.mark.parametrize("seed", range(15))

@@ -150,10 +150,12 @@ def test_a_burst_between_two_reports_fills_each_sub_cluster_exactly(figures):
     assert bench.counts() == {"b": 6, "c": 3}
 
 
-def test_what_must_wait_goes_to_every_live_sub_cluster_and_less_to_a_backlog():
+def test_what_must_wait_goes_to_every_live_sub_cluster_and_levels_its_queues_backlog():
     bench = Bench(nodes=nodes(a=10, b=10))
     bench.agents("down", cpu=100, live=0)
-    bench.observe(load("a", free=0, waiting=20), load("b", free=0))
+    a, b = load("a", free=0, waiting=20), load("b", free=0, waiting=500)
+    a.queued, b.queued = {"root.default": 20}, {"root.other": 500}
+    bench.observe(a, b)
     bench.ask(40)
     assert bench.counts() == {"a": 10, "b": 30}
 

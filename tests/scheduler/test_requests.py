@@ -22,7 +22,9 @@ def test_all_that_was_added_ends_or_comes_back_once():
     h.cancel("a")
     h.cancel("a")
     h.send(TakeBack(tenant="default", app="a", request_id="r", count=1))
-    answers = [(m["type"], m["count"], m.get("asked")) for m in h.sent[Topic.ROUTER_INBOX]]
+    sent = h.sent[Topic.ROUTER_INBOX]
+    assert [m["change"] for m in sent if m["type"] == "waiting"] == [4, -1, -3]
+    answers = [(m["type"], m["count"], m.get("asked")) for m in sent if m["type"] != "waiting"]
     assert answers == [
         ("returned", 1, True),
         ("returned", 3, False),

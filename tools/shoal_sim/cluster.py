@@ -7,7 +7,6 @@ then jumps to the next deadline or timer, which is why an idle stretch costs not
 import heapq
 import math
 import random
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -30,9 +29,6 @@ from shoal.validation import lower_case
 Message = dict[str, Any]
 
 STEPS_PER_INSTANT = 100_000
-
-_TO_ROUTE = re.compile(rb'"(?:resources|returned|agent_shapes)"')
-"""Found in a request, in work that came back, and in news of nodes."""
 
 
 class SimulationError(ShoalError):
@@ -167,7 +163,7 @@ class Cluster:
 
     def summary(self, service: str, partition: int) -> Mapping[str, Any]:
         """The sections that the partition's owner would now write to Redis, not yet as JSON."""
-        return self._owners[service][partition].core.summary()
+        return dict(self._owners[service][partition].core.summary())
 
     def restart(self, service: str) -> None:
         """Replace each core of the service by one restored from its journal."""
@@ -205,7 +201,7 @@ class Cluster:
     def _settle(self) -> None:
         if not self.steps:
             self._boot()
-        while self._round():
+        while self._round() or self._wake_watchers():
             pass
 
     def _boot(self) -> None:
@@ -224,7 +220,7 @@ class Cluster:
             ready = [owner for owner in owners if owner.inbox or self._is_due(owner)]
             self._random.shuffle(ready)
             for owner in ready:
-                if owner.service.watches and self._may_route(owner):
+                if owner.service.watches and len(self.control.claims) > 1:
                     self._show(owner, owner.service.watches)
                 self._step(owner)
                 busy = True
@@ -233,12 +229,14 @@ class Cluster:
     def _is_due(self, owner: _Owner) -> bool:
         return owner.deadline is not None and owner.deadline <= self.now
 
-    def _may_route(self, owner: _Owner) -> bool:
-        """Loads matter only to a router that is about to choose between sub-clusters."""
-        return len(self.control.claims) > 1 and (
-            self._is_due(owner)
-            or any(not isinstance(i, Record) or _TO_ROUTE.search(i.value) for i in owner.inbox)
-        )
+    def _wake_watchers(self) -> bool:
+        """New figures alone are cause for a step, where there are sub-clusters to compare."""
+        if len(self.control.claims) < 2:
+            return False
+        for owner in self._all_owners():
+            if owner.service.watches:
+                self._show(owner, owner.service.watches)
+        return any(owner.inbox for owner in self._all_owners())
 
     def _show(self, owner: _Owner, watched: tuple[str, str]) -> None:
         if (view := self._view(watched)) is not owner.observed:
@@ -251,7 +249,7 @@ class Cluster:
         service, section = watched
         sections = dict(self._views[watched].sections)
         for partition in sorted(self._stale[watched]):
-            summary = self.summary(service, partition)
+            summary = self._owners[service][partition].core.summary()
             if section in summary:
                 sections[partition] = to_json(summary[section])
         self._stale[watched].clear()

@@ -5,6 +5,8 @@
 they were given, divided by `split` from what `fleet` and `loads` know. For a request with
 `placing`, `choice` divides it instead, and `atlas` knows the nodes' labels. `fitting` counts what
 nodes hold, `maximums` what queues allow, and `missing` says what a request that waits here lacks.
+A queue may choose one of the other `policies`. `backlog` knows what waits in the sub-clusters, and
+`rebalance` moves it.
 """
 
 from shoal.core import Service

@@ -6,6 +6,7 @@ from shoal.config.tree import QueueSpec, QueueTree, full_name
 from shoal.messages.requests import SchedulingRequest
 from shoal.quantities import describe_amount, describe_duration, to_amounts, to_resources
 from shoal.validation import nearest
+from shoal_router import policies
 from shoal_router.fleet import SubClusterResolver
 from shoal_router.maximums import check_gang, maximums
 from shoal_router.placing import difference, placing_of
@@ -82,6 +83,7 @@ def queue_for_more(
             known = resolver.partitions
             hint = f"; did you mean {nearest(name, known)!r}?" if known else ", nor any other yet"
             raise RefusalError("unknown_sub_cluster", f"sub_clusters: there is no {name!r}{hint}")
+    policies.check(spec, request.need)
     check_size(spec, request.need)
     if request.untouched:
         check_gang(spec, request.need, count)
@@ -95,6 +97,7 @@ def queue_for_more(
 
 
 def check_limits(spec: QueueSpec, request: Request, count: int) -> None:
+    policies.check(spec, request.need)
     check_size(spec, request.need)
     if not request.ended:
         check_gang(spec, request.need, count)

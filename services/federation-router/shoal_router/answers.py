@@ -8,7 +8,6 @@ from shoal.quantities import to_resources
 from shoal.wire.envelope import RECORD_BYTES
 from shoal.wire.routing import Explain, ListAllocations
 from shoal_router.dispatch import Dispatcher
-from shoal_router.fleet import SubClusterResolver
 from shoal_router.missing import what_is_missing
 from shoal_router.rows import App, Request
 
@@ -49,7 +48,7 @@ def why(dispatcher: Dispatcher, app: App) -> None:
         app.tenant,
         app.name,
         None,
-        requests=[_wait(dispatcher.resolver, app, request) for request in held],
+        requests=[_wait(dispatcher, app, request) for request in held],
         omitted=len(app.held) - len(held),
         sub_clusters=serving,
     )
@@ -57,8 +56,9 @@ def why(dispatcher: Dispatcher, app: App) -> None:
         dispatcher.send(name, Explain(tenant=app.tenant, app=app.name))
 
 
-def _wait(resolver: SubClusterResolver, app: App, request: Request) -> dict[str, object]:
-    reason, message = "no_nodes", what_is_missing(resolver, request)
+def _wait(dispatcher: Dispatcher, app: App, request: Request) -> dict[str, object]:
+    routing = dispatcher.routing(request.queue)
+    reason, message = "no_nodes", what_is_missing(dispatcher.resolver, routing, request)
     if app.moving:
         reason, message = "moving", f"the app is being moved to {app.moving.queue}"
     return {"request_id": request.id, "count": request.owed, "reason": reason, "message": message}

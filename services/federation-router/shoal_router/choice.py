@@ -1,4 +1,4 @@
-"""The routing policy for requests that say something about their placement.
+"""Where a request may go that says something about its placement, and where it does by default.
 
 A scheduler sees only its own nodes and tags. So what starts together, or counts one another, must
 be in one sub-cluster.
@@ -16,15 +16,15 @@ from shoal_router.split import Candidate, split
 
 
 def eligible(
-    resolver: SubClusterResolver, queue: QueueSpec, app: App, request: Request, placing: Placing
+    resolver: SubClusterResolver, app: App, request: Request, slots: dict[str, int]
 ) -> dict[str, int]:
-    """The sub-clusters that may have what is owed, with their slots. With none, it waits."""
-    need = request.need
-    slots = resolver.slots(need)
-    if not (placing.whole or placing.terms.tags):
+    """Of these sub-clusters and their slots, those that may have what is owed, or none."""
+    need, placing = request.need, request.need.placing
+    slots = {name: count for name, count in slots.items() if count} or slots
+    if not (placing and (placing.whole or placing.terms.tags)):
         return slots
     # More for a gang that is being withdrawn would start as a gang of its own.
-    if placing.terms.gang and request.asking:
+    if (placing.terms.gang and request.asking) or (placing.whole and request.leaving):
         return {}
     if placing.whole and request.given:
         # Once members have ended, others may be running on nodes that are no longer live.
@@ -36,12 +36,23 @@ def eligible(
     if placing.terms.gang and len(resolver.partitions) > 1:
         least = placing.minimum(request.owed)
         names = [name for name in names if resolver.most(need, app.name, name) >= least]
-        within_max = [n for n in names if not excess(queue, need, least, resolver.capacity[n])]
-        names = within_max or names
     names = [name for name in names if _has_company(app, placing, name)]
     closeness = {name: _closeness(app, placing, name) for name in names}
     closest = max(closeness.values(), default=None)
     return {name: slots[name] for name in names if closeness[name] == closest}
+
+
+def is_tied(app: App, request: Request) -> bool:
+    """Whether it must stay with other work, of its own app or of another."""
+    if not (placing := request.need.placing):
+        return False
+    if any(leaf.min and leaf.namespace != "self" for leaf in placing.counted):
+        return True
+    own, counted = sum(request.given.values()), {leaf.tag for leaf in placing.counted}
+    return any(
+        app.tied.get(tag, Counter()).total() > own if tag in counted else tag in app.watched
+        for tag in placing.ties
+    )
 
 
 def has_outgrown(resolver: SubClusterResolver, queue: QueueSpec, request: Request) -> bool:
@@ -49,16 +60,31 @@ def has_outgrown(resolver: SubClusterResolver, queue: QueueSpec, request: Reques
     need, wanted = request.need, request.count - request.ended
     if not (need.placing and need.placing.all_or_nothing):
         return False
-    return _too_many_for_home(resolver, request, wanted) or any(
-        excess(queue, need, wanted, resolver.capacity.get(name)) for name in request.given
-    )
+    return _too_many_for_home(resolver, request, wanted) or bool(excess(queue, need, wanted))
+
+
+def most_suited(
+    resolver: SubClusterResolver, request: Request, count: int, among: Sequence[Candidate]
+) -> list[Candidate]:
+    """Those that could hold the most of what cannot be split, under the earliest choice."""
+    need, placing = request.need, request.need.placing
+    assert placing
+
+    def fit(name: str) -> tuple[int, int]:
+        most = min(count, resolver.most(need, request.app, name)) if placing.whole else 0
+        return most, -resolver.outlook(need, request.app, name, placing.minimum(count)).rank
+
+    best = max(fit(c.name) for c in among)
+    return [c for c in among if fit(c.name) == best]
 
 
 def divide(
-    resolver: SubClusterResolver, request: Request, placing: Placing, among: Sequence[Candidate]
+    resolver: SubClusterResolver, request: Request, count: int, among: Sequence[Candidate]
 ) -> dict[str, int]:
-    """Shares that add up to what is owed."""
-    count, need, least = request.owed, request.need, placing.minimum(request.owed)
+    """Shares that add up to the count."""
+    need, placing = request.need, request.need.placing
+    assert placing
+    least = placing.minimum(count)
     outlooks = {c.name: resolver.outlook(need, request.app, c.name, least) for c in among}
     if not placing.whole:
         return _by_preference(count, among, outlooks)
@@ -68,7 +94,9 @@ def divide(
         most, outlook = min(count, resolver.most(need, request.app, c.name)), outlooks[c.name]
         delay = outlook.delay if _may_queue(c, outlook) >= least else longest
         backlog = (c.backlog + count) / max(1, c.capacity)
-        return most, -delay, c.idle >= least, -outlook.rank, c.room, c.idle, -backlog
+        now = c.idle >= least
+        own = 0 if now else c.queued / max(1, c.capacity)
+        return most, -delay, now, -outlook.rank, -own, c.room, c.idle, -backlog
 
     return {max(among, key=merit).name: count}
 
@@ -104,7 +132,7 @@ def _by_preference(
 
 
 def _may_queue(candidate: Candidate, outlook: Outlook) -> int:
-    """How many may wait for a preferred choice. It is bounded, as what waits is never moved."""
+    """How many may wait for a preferred choice. The rest would only wait out the delay."""
     return min(outlook.places or candidate.capacity, candidate.capacity - candidate.backlog)
 
 

@@ -35,6 +35,7 @@ from shoal_router.dispatch import Dispatcher
 from shoal_router.leases import Leases
 from shoal_router.ledger import Ledger
 from shoal_router.moves import Mover
+from shoal_router.rebalance import Rebalancer
 from shoal_router.refusal import RefusalError
 from shoal_router.rows import App, Request
 
@@ -49,6 +50,7 @@ class Router:
         self._ledger = Ledger(state)
         self._dispatcher = Dispatcher(layout, partition, self._ledger, self._outbox)
         self._mover = Mover(self._ledger, self._dispatcher)
+        self._rebalancer = Rebalancer(self._ledger, self._dispatcher)
         self._leases = Leases(self._ledger)
         self._config_version = 0
 
@@ -73,7 +75,10 @@ class Router:
             self._end_app(app, "expired")
         self._ledger.forget(self._tree.config.ids, now)
         self._leases.update(self._ledger.changed_apps())
-        return Step(self._ledger.take_changes(), self._outbox.drain(), self._leases.deadline())
+        self._rebalancer.run(now)
+        deadlines = (self._leases.deadline(), self._rebalancer.deadline())
+        deadline = min((time for time in deadlines if time is not None), default=None)
+        return Step(self._ledger.take_changes(), self._outbox.drain(), deadline)
 
     def dump(self) -> Tables:
         return self._ledger.dump()

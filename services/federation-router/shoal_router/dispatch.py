@@ -4,6 +4,10 @@ Only differences are sent, and only what a scheduler says has come back is given
 whatever the delays, the sub-clusters never hold more than the highest count that was asked for.
 """
 
+from collections import Counter
+from collections.abc import Iterable
+
+from shoal.config.routing import Routing
 from shoal.config.tree import QueueTree
 from shoal.control import Control
 from shoal.core import Observed, Outbox
@@ -17,16 +21,18 @@ from shoal.wire.routing import (
     Returned,
     TakeBack,
     ToScheduler,
+    Waiting,
 )
-from shoal_router import choice
+from shoal_router import choice, policies
 from shoal_router.atlas import Atlas
+from shoal_router.backlog import Backlog
 from shoal_router.fleet import SubClusterResolver, static_shapes
 from shoal_router.ledger import Ledger
 from shoal_router.loads import Gauge
 from shoal_router.maximums import check_gang
 from shoal_router.refusal import RefusalError
-from shoal_router.rows import App, Need, Request
-from shoal_router.split import split
+from shoal_router.rows import App, Handover, Need, Request
+from shoal_router.split import Candidate
 
 
 class Dispatcher:
@@ -38,6 +44,7 @@ class Dispatcher:
         self._gauges: dict[str, Gauge] = {}
         self._held: dict[Need, dict[str, Request]] = {}
         """The requests of which some part waits in the router, by need and key."""
+        self.backlog = Backlog(ledger)
         self.now = 0.0
         self._control = Control()
         self.tree = QueueTree(self._control.config)
@@ -51,6 +58,24 @@ class Dispatcher:
 
     def held(self) -> int:
         return sum(map(len, self._held.values()))
+
+    def routing(self, queue: str) -> Routing:
+        return self.tree.resolve(queue).routing or policies.DEFAULT
+
+    def gauge(self, name: str) -> Gauge:
+        return self._gauges[name]
+
+    def candidate(self, need: Need, name: str, slots: int) -> Candidate:
+        ledger, capacity = self._ledger, self.resolver.capacity[name]
+        taken = ledger.given[name], ledger.opportunistic[name], self.backlog.promised[name]
+        return self._gauges[name].candidate(need, slots, capacity, *taken)
+
+    def responsive(self, names: Iterable[str]) -> list[str]:
+        """Those whose schedulers seem to be there. If none has figures, Redis is away."""
+        names = [name for name in names if name not in self.backlog.silent]
+        if any(gauge.has_figures for gauge in self._gauges.values()):
+            return [name for name in names if self._gauges[name].has_figures]
+        return names
 
     def send(self, sub_cluster: str, message: ToScheduler) -> None:
         self._outbox.send(Topic.SCHEDULER_INBOX, self.resolver.partitions[sub_cluster], message)
@@ -92,20 +117,16 @@ class Dispatcher:
 
     def observe(self, observed: Observed) -> None:
         for name, partition in self.resolver.partitions.items():
-            self._gauges[name].observe(observed.sections.get(partition))
+            if self._gauges[name].observe(observed.sections.get(partition), self.backlog.queued):
+                self.backlog.new_figures.add(name)
 
     def set_count(self, request: Request, count: int) -> None:
-        app, placing = self._ledger.app_of(request), request.need.placing
+        placing = request.need.placing
         if count < request.count or (placing and placing.all_or_nothing):
             request.to_ask = sorted(request.given, key=lambda name: (-request.given[name], name))
         request.count = count
         self._ledger.save(request)
-        tags = placing.terms.tags if placing else ()
-        reach = [len(app.carried.get(tag, ())) for tag in tags]
-        self._settle(request)
-        # What waited to be near these tags may fit where they now are.
-        if app.held and reach != [len(app.carried.get(tag, ())) for tag in tags]:
-            self.resume(app)
+        self._settle_with_followers(request, self._reach(request))
 
     def cancel(self, request: Request, reason: str) -> None:
         if request.cancelled:
@@ -121,39 +142,79 @@ class Dispatcher:
         if request.finished_at is None:
             self._settle(request)
 
-    def account(self, report: Returned | Ended) -> None:
+    def hand_over(self, request: Request, source: str, handover: Handover) -> None:
+        """Ask for waiting work back. It goes on when, and as far as, the answer returns it."""
+        request.leaving[source] = handover
+        self._ledger.save(request)
+        self.backlog.update(request)
+        placing = request.need.placing
+        take_back = TakeBack(
+            tenant=request.tenant,
+            app=request.app,
+            request_id=request.id,
+            count=handover.asked,
+            handover="whole" if placing and placing.whole else "part",
+        )
+        self.send(source, take_back)
+
+    def account(self, report: Returned | Ended | Waiting) -> None:
         request = self._ledger.request(report.tenant, report.app, report.request_id)
         if request is None or request.finished_at is not None:
             return
-        count = max(0, min(report.count, request.given.get(report.sub_cluster, 0)))
-        self._ledger.give(request, report.sub_cluster, -count)
+        name = report.sub_cluster
+        if isinstance(report, Waiting):
+            self._ledger.count_waiting(request, name, report.change)
+            self.backlog.update(request)
+            return
+        count, reach = max(0, min(report.count, request.given.get(name, 0))), self._reach(request)
+        self._ledger.give(request, name, -count)
+        if name in self._gauges and not self._gauges[name].has_figures:
+            self.backlog.new_figures.add(name)
+        handover = None
         if isinstance(report, Ended):
             request.ended += count
-        elif report.asked and request.asking == report.sub_cluster:
+        elif report.handover and name in request.leaving:
+            handover = request.leaving.pop(name)._replace(asked=count)
+            self.backlog.answered(name)
+        elif report.asked and request.asking == name:
             request.asking = None
-        app, placing = self._ledger.app_of(request), request.need.placing
-        self._settle(request)
-        # What waited to be near these tags may now be the first of its group, elsewhere.
-        if placing and app.held and any(tag not in app.carried for tag in placing.terms.tags):
-            self.resume(app)
+        self._settle_with_followers(request, reach, handover)
 
     def resume(self, app: App) -> None:
         """Try again to route what the app has waiting here."""
         for request in sorted(app.held.values(), key=lambda request: request.order):
             self._settle(request)
 
-    def _settle(self, request: Request) -> None:
+    def _reach(self, request: Request) -> list[set[str]]:
+        """For each tag that it carries, the sub-clusters in which its app has that tag."""
+        if not (placing := request.need.placing):
+            return []
+        app = self._ledger.app(request.tenant, request.app)
+        carried = app.carried if app else {}
+        return [set(carried.get(tag, ())) for tag in placing.terms.tags]
+
+    def _settle_with_followers(
+        self, request: Request, reach: list[set[str]], handover: Handover | None = None
+    ) -> None:
+        """What waited to be near its tags may fit where they now are, or be the first of them."""
+        app = self._ledger.app_of(request)
+        self._settle(request, handover)
+        if app.held and reach != self._reach(request):
+            self.resume(app)
+
+    def _settle(self, request: Request, handover: Handover | None = None) -> None:
         """Take the next step for an unfinished request."""
         if request.owed > 0 and request.to_ask:
             self._recall_if_outgrown(request)
         if request.owed > 0 and not self._ledger.app_of(request).moving:
             try:
-                self._route(request)
+                self._route(request, handover)
             except RefusalError as refusal:
                 # One that has been served before waits for its nodes to come back.
                 if request.untouched:
                     self.reject(request.tenant, request.app, request.id, refusal)
                     self._hold(request, False)
+                    self.backlog.remove(request)
                     self._ledger.discard(request)
                     return
         owed = request.owed
@@ -163,59 +224,74 @@ class Dispatcher:
             request.to_ask = []
             self._ledger.save(request)
         self._hold(request, owed > 0)
-        if not (owed > 0 or request.given or request.asking):
+        if not (owed > 0 or request.given or request.asking or request.leaving):
             self._ledger.finish(request, self.now)
+        self.backlog.update(request)
 
     def _recall_if_outgrown(self, request: Request) -> None:
         """Only the scheduler knows if a gang has started. If not, all of it comes back."""
         if choice.has_outgrown(self.resolver, self.tree.resolve(request.queue), request):
             self._take_back(request, sum(request.given.values()))
 
-    def _route(self, request: Request) -> None:
-        need, resolver = request.need, self.resolver
+    def _route(self, request: Request, handover: Handover | None) -> None:
+        need, resolver, app = request.need, self.resolver, self._ledger.app_of(request)
         resolver.check(need, request.owed)
-        slots, placing = resolver.slots(need), need.placing
-        if placing:
-            queue = self.tree.resolve(request.queue)
-            if request.untouched:
-                check_gang(queue, need, request.owed)
-            slots = choice.eligible(resolver, queue, self._ledger.app_of(request), request, placing)
-        shares = dict.fromkeys(slots, request.owed)
-        if len(slots) > 1:
-            candidates = [
-                self._gauges[name].candidate(
-                    need,
-                    count,
-                    resolver.capacity[name],
-                    self._ledger.given[name],
-                    self._ledger.opportunistic[name],
-                )
-                for name, count in slots.items()
-            ]
-            if placing:
-                shares = choice.divide(resolver, request, placing, candidates)
-            else:
-                shares = split(request.owed, candidates)
-        for name, count in shares.items():
-            add = Add(
-                tenant=request.tenant,
-                app=request.app,
-                request_id=request.id,
-                count=count,
-                amounts=need.amounts,
-                queue=request.queue,
-                user=request.user,
-                priority=request.priority,
-                duration=request.duration,
-                needs_agent=need.needs_agent,
-                number=self._ledger.next_add_number(),
+        queue = self.tree.resolve(request.queue)
+        routing = queue.routing or policies.DEFAULT
+        if request.untouched:
+            check_gang(queue, need, request.owed)
+        slots = policies.allowed(routing, resolver.slots(need))
+        if not (slots := choice.eligible(resolver, app, request, slots)):
+            return
+        if request.since is None or not (handover or request.waiting or request.leaving):
+            request.since = self.now
+        waited = self.now - request.since if handover else 0
+        if handover and handover.to and handover.asked and slots.get(handover.to):
+            whole = need.placing and need.placing.whole
+            count = request.owed if whole else min(request.owed, handover.asked)
+            self._add(request, handover.to, count, count * handover.queues, waited)
+        if not request.owed:
+            return
+        if len(slots) == 1:
+            self._add(request, next(iter(slots)), request.owed, 0, waited)
+            return
+        queued = self.backlog.queued.get(request.queue, Counter())
+        among = {
+            name: self.candidate(need, name, count)._replace(
+                queued=queued[name] + self.gauge(name).queued_by_others.get(request.queue, 0)
             )
-            if placing:
-                add.terms = placing.terms
-                add.parts = [] if request.given or request.ended else placing.parts
-            self._ledger.give(request, name, count)
-            self._gauges[name].added(add.number, need, count)
-            self.send(name, add)
+            for name, count in slots.items()
+        }
+        shares = policies.divide(routing, resolver, app, request, request.owed, [*among.values()])
+        for name, count in shares.items():
+            idle = among[name].idle
+            starts = idle if not need.placing or idle >= need.placing.minimum(count) else 0
+            self._add(request, name, count, max(0, count - starts), waited)
+
+    def _add(self, request: Request, name: str, count: int, queued: int, waited: float) -> None:
+        need = request.need
+        add = Add(
+            tenant=request.tenant,
+            app=request.app,
+            request_id=request.id,
+            count=count,
+            amounts=need.amounts,
+            queue=request.queue,
+            user=request.user,
+            priority=request.priority,
+            duration=request.duration,
+            needs_agent=need.needs_agent,
+            number=self._ledger.next_add_number(),
+            queued=queued,
+            waited=waited,
+        )
+        if placing := need.placing:
+            add.terms = placing.terms
+            add.parts = [] if request.given or request.ended else placing.parts
+        self._ledger.give(request, name, count)
+        self._ledger.count_waiting(request, name, queued)
+        self._gauges[name].added(add.number, need, count)
+        self.send(name, add)
 
     def _take_back(self, request: Request, excess: int) -> None:
         """Ask one sub-cluster at a time: two at once could both give up the whole excess."""
@@ -243,6 +319,7 @@ class Dispatcher:
 
     def _nodes_changed(self) -> None:
         self.resolver, self._stale = self._resolver(), False
+        self.backlog.reconsider()
         woken = [
             request
             for need, requests in self._held.items()

@@ -93,6 +93,11 @@ class Ledger:
         self._count_given(request, sub_cluster, count)
         self.save(request)
 
+    def count_waiting(self, request: Request, sub_cluster: str, more: int) -> None:
+        if (count := request.waiting.pop(sub_cluster, 0) + more) > 0:
+            request.waiting[sub_cluster] = count
+        self.save(request)
+
     def cancel(self, request: Request, reason: str) -> None:
         request.cancelled = reason
         if request.finished_at is None:
@@ -101,6 +106,7 @@ class Ledger:
 
     def finish(self, request: Request, now: float) -> None:
         request.finished_at, request.order = now, self._next_order()
+        request.waiting, request.since = {}, None
         self._index_finished(request)
         self._unindex_unfinished(request)
         self.save(request)

@@ -32,24 +32,45 @@ class Gauge:
         self._unseen: deque[tuple[int, Need, int]] = deque()
         self._unseen_amounts: Counter[str] = Counter()
         self._unseen_opportunistic: Counter[str] = Counter()
+        self.queued_by_others: dict[str, int] = {}
+        """By queue, how many allocations of other routers wait."""
         self._dropped = 0
         """The number of the last `Add` that overflowed. Figures from before it are of no use."""
         self._free_slots = lru_cache(CACHED_NEEDS)(self._count_free_slots)
 
-    def observe(self, section: bytes | None) -> None:
+    @property
+    def has_figures(self) -> bool:
+        return self._load is not None
+
+    def shows_waiting(self, queue: str) -> bool:
+        return self._load is not None and queue in self._load.queued
+
+    def limits(self, queue: str) -> bool:
+        return self._load is not None and queue in self._load.limited
+
+    def may_hold(self, need: Need) -> bool:
+        """A quick test: if false, it has no room for one."""
+        return self._load is None or how_many_fit(need, self._load.free) > 0
+
+    def observe(self, section: bytes | None, queued: Mapping[str, Counter[str]]) -> bool:
+        """Whether the figures are new. `queued` is what this router has waiting, by queue."""
         if section == self._section:
-            return
-        self._section, self._load = section, None
+            return False
+        self._section, self._load, self.queued_by_others = section, None, {}
         self._free_slots.cache_clear()
         try:
             load = _load.validate_json(section or b"")
         except ValidationError:
-            return
+            return True
         seen = load.seen.get(self._partition, 0)
         if load.sub_cluster == self._name and seen >= self._dropped:
             self._load = load
             while self._unseen and self._unseen[0][0] <= seen:
                 self._pop_unseen()
+            for queue, count in load.queued.items():
+                own = queued[queue][self._name] if queue in queued else 0
+                self.queued_by_others[queue] = max(0, count - own)
+        return True
 
     def added(self, number: int, need: Need, count: int) -> None:
         self._unseen.append((number, need, count))
@@ -64,14 +85,15 @@ class Gauge:
         capacity: Mapping[str, int],
         given: Counter[str],
         opportunistic: Counter[str],
+        promised: Counter[str],
     ) -> Candidate:
         """`slots` and `capacity` describe the live nodes, and the rest is this router's ledger."""
         free, free_slots = capacity, slots
-        coming = {name: given[name] for name, _ in need.size}
+        coming = {name: given[name] + promised[name] for name, _ in need.size}
         ahead = coming
         if load := self._load:
             free, free_slots = load.free, min(slots, self._free_slots(need))
-            coming = {name: min(n, self._unseen_amounts[name]) for name, n in coming.items()}
+            coming = {n: min(given[n], self._unseen_amounts[n]) + promised[n] for n in coming}
             if need.opportunistic:
                 # It yields to guaranteed work, so it is in the way only of its like.
                 others = load.opportunistic

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
+from shoal.config.routing import Routing
 from shoal.constraints.meaning import children, walk
 from shoal.constraints.model import NODE, RACK, AllOf, Constraint, Label, TagCount
 from shoal.quantities import describe
@@ -13,11 +14,17 @@ MAX_VALUES = 3
 MAX_TEXT = 400
 
 
-def what_is_missing(resolver: SubClusterResolver, request: Request) -> str:
+def what_is_missing(resolver: SubClusterResolver, routing: Routing, request: Request) -> str:
     need, placing = request.need, request.need.placing
+    if named := routing.named():
+        if not (both := [name for name in named if name in (need.sub_clusters or named)]):
+            return f"{request.queue} may use only {' or '.join(named)}"
+        need = need._replace(sub_clusters=tuple(both))
     slots = resolver.slots(need)
     if not (placing and slots):
         return _no_node(resolver, need)
+    if placing.whole and request.leaving:
+        return f"{min(request.leaving)} has yet to answer whether it can move elsewhere"
     if placing.terms.gang:
         if request.asking:
             return f"{request.asking} has yet to answer an earlier change of the count"

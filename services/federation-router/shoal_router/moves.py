@@ -49,6 +49,8 @@ class Mover:
             unanswered=sorted(app.served_by),
             agreed=[],
         )
+        for request in app.live.values():
+            self._dispatcher.backlog.update(request)
         self._ask(app, app.moving.unanswered, target.name, force=False)
         self._advance(app, app.moving)
 
@@ -82,6 +84,8 @@ class Mover:
                 request.queue = moving.queue
                 self._ledger.save(request)
             self._dispatcher.announce("moved", app.tenant, app.name, None, queue=moving.queue)
+        for request in app.live.values():
+            self._dispatcher.backlog.update(request)
         self._dispatcher.resume(app)
         self._ledger.tidy(app)
 

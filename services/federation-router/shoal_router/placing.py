@@ -78,6 +78,12 @@ class Placing:
         return labels or not scopes <= {NODE, RACK}
 
     @cached_property
+    def names_places(self) -> bool:
+        """Whether it asks for nodes or racks by name."""
+        labels = (part for part in walk(self.terms.constraint) if isinstance(part, Label))
+        return any(part.label in (NODE, RACK) and not part.negate for part in labels)
+
+    @cached_property
     def preferences(self) -> list[Constraint]:
         """The constraint with the first choice of each fallback, with the first two, and so on."""
         if (constraint := self.terms.constraint) is None:

@@ -39,6 +39,16 @@ class Need(NamedTuple):
         return [self, *(self._replace(size=tuple(part.amounts.items())) for part in parts)]
 
 
+class Handover(NamedTuple):
+    """Waiting work that a sub-cluster has been asked to return, so that another may have it."""
+
+    to: str | None
+    """None leaves it to the queue's policy."""
+    asked: int
+    queues: bool
+    """Whether it is expected to wait there too."""
+
+
 @dataclass(slots=True, kw_only=True, eq=False)
 class Request:
     tenant: str
@@ -62,6 +72,12 @@ class Request:
     """The sub-cluster that has yet to answer a `TakeBack`."""
     to_ask: list[str] = field(default_factory=list)
     """Those not asked since the count was last lowered."""
+    waiting: dict[str, int] = field(default_factory=dict)
+    """By sub-cluster, the part of `given` that is thought to wait. It only prompts hand-overs."""
+    since: float | None = None
+    """When the oldest of that was routed."""
+    leaving: dict[str, Handover] = field(default_factory=dict)
+    """By the sub-cluster that has yet to answer."""
     cancelled: str | None = None
     """The reason that its allocations end with."""
     finished_at: float | None = None
@@ -82,8 +98,11 @@ class Request:
         """Whether no sub-cluster has any of it, and none of it has ever run."""
         return not (self.given or self.ended or self.asking)
 
+    def movable(self, sub_cluster: str) -> int:
+        return min(self.waiting.get(sub_cluster, 0), self.given.get(sub_cluster, 0))
+
     def to_row(self) -> Row:
-        return {
+        row: Row = {
             "amounts": self.need.amounts,
             "sub_clusters": list(self.need.sub_clusters),
             "needs_agent": self.need.needs_agent,
@@ -102,11 +121,20 @@ class Request:
             "finished_at": self.finished_at,
             "order": self.order,
         }
+        if self.since is not None:
+            row["since"] = self.since
+        if self.waiting:
+            row["waiting"] = dict(self.waiting)
+        if self.leaving:
+            row["leaving"] = {name: list(handover) for name, handover in self.leaving.items()}
+        return row
 
     @classmethod
     def from_row(cls, key: str, row: Row, placing: Row | None) -> Self:
         tenant, app, request_id = key.split("\t")
         fields: Row = row | {"given": dict(row["given"]), "to_ask": list(row["to_ask"])}
+        fields["waiting"] = dict(row.get("waiting", {}))
+        fields["leaving"] = {name: Handover(*each) for name, each in row.get("leaving", {}).items()}
         need = Need(
             tuple(sorted(fields.pop("amounts").items())),
             tuple(fields.pop("sub_clusters")),

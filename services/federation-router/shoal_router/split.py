@@ -1,7 +1,8 @@
-"""The routing policy: how a count is divided between the sub-clusters that could serve it."""
+"""The default policy: how a count is divided between the sub-clusters that could serve it."""
 
 from collections import Counter
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 
@@ -17,6 +18,8 @@ class Candidate(NamedTuple):
     """What it could start now, as what waits there is not using the room. At least `room`."""
     backlog: int
     """What waits there beyond its free room."""
+    queued: int = 0
+    """How many allocations of the request's own queue wait there."""
 
 
 def split(count: int, candidates: Sequence[Candidate]) -> dict[str, int]:
@@ -25,7 +28,8 @@ def split(count: int, candidates: Sequence[Candidate]) -> dict[str, int]:
     candidates = live or [c._replace(capacity=1) for c in candidates]
     shares = _fill(count, {c.name: c.room for c in candidates})
     shares += _fill(count - shares.total(), {c.name: c.idle - c.room for c in candidates})
-    shares += _queue_up(count - shares.total(), candidates)
+    if left := count - shares.total():
+        shares += _queue_up(left, candidates)
     return {c.name: shares[c.name] for c in candidates if shares[c.name]}
 
 
@@ -41,17 +45,25 @@ def _fill(count: int, rooms: dict[str, int]) -> Counter[str]:
 
 
 def _queue_up(count: int, candidates: Sequence[Candidate]) -> Counter[str]:
-    """What must wait is spread by capacity, discounted by backlog.
+    """What must wait levels its own queue's backlog by capacity, with one in each place first.
 
-    Filling the shortest backlog first would keep a queue out of a busy sub-cluster altogether,
-    and so out of its fair share there.
+    Filling the shortest backlog of all queues first would keep a queue out of a busy sub-cluster
+    altogether, and so out of its fair share there. That backlog only breaks ties.
     """
-    weights = {c.name: (c.capacity**2 << 32) // (c.capacity + c.backlog) + 1 for c in candidates}
-    total = sum(weights.values())
-    shares = Counter({name: count * weight // total for name, weight in weights.items()})
+    candidates = sorted(candidates, key=lambda c: Fraction(c.backlog + 1, c.capacity))
+    shares = Counter([c.name for c in candidates if not c.queued][:count])
+    if not (left := count - shares.total()):
+        return shares
+
+    def depth(c: Candidate) -> int:
+        return c.queued + shares[c.name]
+
+    low = sorted(candidates, key=lambda c: Fraction(depth(c), c.capacity))
+    total, capacity = left + sum(map(depth, low)), sum(c.capacity for c in low)
+    while depth(low[-1]) * capacity > total * low[-1].capacity:
+        deepest = low.pop()
+        total, capacity = total - depth(deepest), capacity - deepest.capacity
+    shares.update({c.name: total * c.capacity // capacity - depth(c) for c in low})
     for _ in range(count - shares.total()):
-        shortest = min(
-            candidates, key=lambda c: ((c.backlog + shares[c.name] + 1) << 32) // c.capacity
-        )
-        shares[shortest.name] += 1
+        shares[min(candidates, key=lambda c: Fraction(depth(c) + 1, c.capacity)).name] += 1
     return shares

@@ -34,6 +34,9 @@ class Admission:
     def blocker(self, app: App) -> Gate | None:
         return next((gate for gate in gates(app) if self.is_shut(gate)), None)
 
+    def kept_out(self) -> Iterable[App]:
+        return self._gate_of
+
     def place_in_line(self, app: App) -> int:
         return self._lines[self._gate_of[app]].index(app.number)
 

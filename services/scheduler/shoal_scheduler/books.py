@@ -13,6 +13,7 @@ from shoal.config.model import Config
 from shoal.wire.routing import Add, Part
 from shoal_scheduler.admission import Admission, gates
 from shoal_scheduler.announcer import Announcer
+from shoal_scheduler.backlog import Backlog
 from shoal_scheduler.borrowers import Borrowers
 from shoal_scheduler.choice import NodeChoice, node_choice, policy_name
 from shoal_scheduler.hierarchy import Hierarchy
@@ -55,6 +56,7 @@ class Books:
         self.shaper = Shaper(self.shapes)
         self.reservations = Reservations(self.nodes)
         self.borrowers = Borrowers()
+        self.backlog = Backlog(announcer)
         self.hierarchy = Hierarchy(config, self.shapes, self.nodes.capacity, {})
         self.root = self.hierarchy.root
         self.admission = Admission(config)
@@ -103,8 +105,10 @@ class Books:
         return None
 
     def add(self, message: Add) -> None:
+        since = self.now - message.waited
         if request := self.request(message.tenant, message.app, message.request_id):
-            self.set_waiting(request, request.waiting + message.count)
+            request.told += message.queued
+            self.set_waiting(request, request.waiting + message.count, since)
             return self.choice.observe(request, message.count)
         queue = self.hierarchy.queue(message.queue)
         app = self.app_in(queue, message.tenant, message.app)
@@ -128,10 +132,11 @@ class Books:
             )
             for index, part in enumerate(parts)
         ]
+        requests[0].told = message.queued
         for request in requests:
             self.enter_request(request)
         for request, part in reversed(list(zip(requests, parts, strict=True))):
-            self.set_waiting(request, part.count)
+            self.set_waiting(request, part.count, since)
             self.choice.observe(request, part.count)
         return None
 
@@ -208,6 +213,7 @@ class Books:
         (self.borrowers if request.opportunistic else request.app).set_waiting(request, count)
         request.app.changed()
         self.touched.requests[request.number] = request
+        self.backlog.changed[request] = None
 
     def _close_if_done(self, request: Request) -> None:
         if request.waiting or request.allocations:

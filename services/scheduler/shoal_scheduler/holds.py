@@ -70,6 +70,7 @@ class Holds:
 
     def _count(self, hold: Hold, sign: int) -> None:
         books, request, footprint = self._books, hold.request, hold.place.footprint
+        books.backlog.changed[request] = None
         add(hold.node.room, footprint, -sign)
         if hold.sure:
             request.promised += sign

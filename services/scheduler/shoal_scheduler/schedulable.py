@@ -196,6 +196,8 @@ class Request:
     """Never more than `waiting`."""
     promised: int = 0
     """How many no longer wait, and start once opportunistic work has left."""
+    told: int = 0
+    """How many its router takes to be waiting: see `backlog`."""
 
     @property
     def key(self) -> str:

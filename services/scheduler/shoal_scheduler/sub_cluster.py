@@ -10,6 +10,7 @@ from shoal.wire.nodes import Heartbeat, Leave, Probe, Stopped
 from shoal_scheduler import rows
 from shoal_scheduler.allocator import Allocator
 from shoal_scheduler.announcer import Announcer
+from shoal_scheduler.backlog import may_leave
 from shoal_scheduler.books import Books
 from shoal_scheduler.lending import promote
 from shoal_scheduler.membership import Membership
@@ -35,6 +36,7 @@ class SubCluster:
         self.books = Books(control.config, self._announcer)
         self.set_time(now)
         rows.restore(self.books, state)
+        self.books.backlog.take_as_told()
         self._membership = Membership(self.books, partition, layout)
         self._allocator = Allocator(self.books)
         self._preemptor = Preemptor(self.books)
@@ -118,6 +120,7 @@ class SubCluster:
             apps = books.apps.get((question.tenant, question.app), [])
             self._answer("waiting", question, explain(books, self._preemptor, apps))
         self._questions.clear()
+        books.backlog.tell()
         self._announcer.flush()
         for usage in books.meters.report(self.name, books.now):
             self._announcer.out.send(Topic.USAGE, 0, usage)
@@ -174,12 +177,18 @@ class SubCluster:
         self, message: routing.TakeBack | routing.EndRequest, request: Request | None, most: int
     ) -> None:
         count, family = 0, request.family if request else []
+        handover = message.handover if isinstance(message, routing.TakeBack) else None
+        if request and handover:
+            most = may_leave(request, most, whole=handover == "whole")
         if request and most > sum(member.waiting for member in family):
             self.books.holds.drop_all(request)
         for member in family:
             if taken := min(most - count, member.waiting):
                 self.books.set_waiting(member, member.waiting - taken)
                 count += taken
+        if handover:
+            # Or the router would ask again for what has just been refused.
+            self.books.backlog.tell()
         self._announcer.tell_router(
             routing.Returned(
                 tenant=message.tenant,
@@ -188,6 +197,7 @@ class SubCluster:
                 request_id=message.request_id,
                 count=count,
                 asked=isinstance(message, routing.TakeBack),
+                handover=handover is not None,
             )
         )
 

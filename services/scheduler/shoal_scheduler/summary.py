@@ -1,6 +1,7 @@
 """What a scheduler shows of itself in Redis."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 
 from shoal.quantities import Amounts
 from shoal.wire.summaries import LOAD, NODES, QUEUES, Load, NodeSummary, QueueSummary, Room
@@ -14,12 +15,33 @@ from shoal_scheduler.shares import fair_shares, steady_shares
 MAX_ROOMS = 512
 
 
-def summarise(books: Books, config_version: int) -> dict[str, object]:
-    return {
-        LOAD: _load(books, config_version),
-        QUEUES: _queues(books),
-        NODES: [_node(node) for node in books.nodes],
-    }
+class _Sections(Mapping[str, object]):
+    """Each is built when it is read, so read them before the next step."""
+
+    def __init__(self, builders: dict[str, Callable[[], object]]) -> None:
+        self._builders = builders
+
+    def __getitem__(self, name: str) -> object:
+        return self._builders[name]()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._builders
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._builders)
+
+    def __len__(self) -> int:
+        return len(self._builders)
+
+
+def summarise(books: Books, config_version: int) -> Mapping[str, object]:
+    return _Sections(
+        {
+            LOAD: lambda: _load(books, config_version),
+            QUEUES: lambda: _queues(books),
+            NODES: lambda: [_node(node) for node in books.nodes],
+        }
+    )
 
 
 def _load(books: Books, config_version: int) -> Load:
@@ -35,10 +57,13 @@ def _load(books: Books, config_version: int) -> Load:
     rooms.sort(key=lambda room: -sum(n * scale[name] for name, n in room.amounts.items()))
     # Work that a queue's limit holds back competes for no room, so routers are not told of it.
     waiting: Amounts = {}
+    limited: dict[str, None] = {}
     for queue in books.root.subtree():
         for shape, count in queue.waiting.items():
             if all(above.wanted & shape.bit for above in queue.ancestry()):
                 add(waiting, shape.amounts, count)
+            elif not shape.bit & books.shapes.dormant:
+                limited[queue.name] = None
     return Load(
         sub_cluster=books.announcer.sub_cluster,
         config_version=config_version,
@@ -47,9 +72,21 @@ def _load(books: Books, config_version: int) -> Load:
         waiting=waiting,
         rooms=[room for room in rooms[:MAX_ROOMS] if room.amounts],
         opportunistic=_opportunistic(books),
+        queued=_queued(books),
+        limited=list(limited),
         allocations=len(books.allocations),
         seen=dict(books.seen),
     )
+
+
+def _queued(books: Books) -> dict[str, int]:
+    counts = Counter({queue.name: sum(queue.waiting.values()) for queue in books.root.subtree()})
+    for app in books.admission.kept_out():
+        counts[app.queue.name] += sum(app.waiting().values())
+    for lines in books.borrowers.lines.values():
+        for request in (request for line in lines.values() for request in line):
+            counts[request.app.queue.name] += request.waiting
+    return dict(+counts)
 
 
 def _room(node: Node) -> tuple[Size, tuple[int, ...], bool]:

@@ -53,6 +53,7 @@ def queue_settings(spec: QueueSpec) -> dict[str, Any]:
         "fair_share_after": spec.fair_share_after,
         "threshold": spec.threshold,
         "preemptable": spec.preemptable,
+        "routing": spec.routing and spec.routing.model_dump(mode="json", exclude_none=True),
     }
 
 
@@ -62,6 +63,7 @@ def queue_words(spec: QueueSpec) -> Words:
     for field in ("min", "max", "child_max", "largest_allocation"):
         settings[field] = _limit(settings[field] or {})
     settings |= {"submit": _acl(spec.submit), "administer": _acl(spec.administer)}
+    settings["routing"] = spec.routing and spec.routing.words()
     if spec.fair_share_after is None:
         del settings["threshold"]
     if spec.preemptable:

@@ -66,6 +66,10 @@ class Add(AboutApp):
     """Those of the `count` that have other sizes. Only in a gang, and only in its first `Add`."""
     number: int = 0
     """Rises with each `Add` of one router partition; see `Load.seen`."""
+    queued: int = 0
+    """How many the router already counts as waiting. `Waiting` corrects a wrong guess."""
+    waited: float = 0
+    """For how long the request has waited in other sub-clusters."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -75,6 +79,9 @@ class TakeBack(AboutApp):
     type: Literal["take_back"] = "take_back"
     request_id: str
     count: int
+    handover: Literal["part", "whole"] | None = None
+    """They are wanted elsewhere, so any for which room is being cleared stay. With `whole` all
+    stay, unless the count is all that the request has here and none of it has begun."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -147,6 +154,18 @@ class Returned(AboutApp):
     count: int
     asked: bool
     """Whether this answers a `TakeBack`. If not, an `EndRequest` found some waiting."""
+    handover: bool = False
+    """Whether that `TakeBack` was one."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Waiting(AboutApp):
+    """So many more, or fewer, could be handed over. Work that starts as expected causes none."""
+
+    type: Literal["waiting"] = "waiting"
+    sub_cluster: str
+    request_id: str
+    change: int
 
 
 @dataclass(slots=True, kw_only=True)
@@ -195,5 +214,5 @@ class AgentShapes:
     shapes: list[NodeShape]
 
 
-ToRouter = Returned | Ended | MoveAnswer | AgentNode | AgentShapes
+ToRouter = Returned | Waiting | Ended | MoveAnswer | AgentNode | AgentShapes
 unpack_to_router = Unpacker[ToRouter](ToRouter)

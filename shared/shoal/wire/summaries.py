@@ -32,6 +32,10 @@ class Load:
     """The roomiest nodes, up to a bound; `free` counts all of them."""
     opportunistic: Amounts | None = None
     """Such work that runs or waits. It is in neither `free` nor `waiting`. None if not told."""
+    queued: dict[str, int] = field(default_factory=dict)
+    """By leaf, how many allocations wait, for whatever reason. Never zero."""
+    limited: list[str] = field(default_factory=list)
+    """The leaves in which a maximum holds some of them back."""
     allocations: int = 0
     seen: dict[int, int] = field(default_factory=dict)
     """By router partition, the `Add.number` of the last message that these figures include."""

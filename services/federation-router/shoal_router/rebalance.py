@@ -1,0 +1,197 @@
+"""Moves waiting work: off a sub-cluster that cannot serve it, to free room, and to even out a
+queue's backlog. It only asks for the work back. `dispatch` passes on what is returned.
+
+Nothing goes to and fro, as each move uses up its cause: room that a kind of request was seen not to
+start in no longer counts for it, and a backlog is never taken below its own due.
+"""
+
+from collections import Counter
+
+from shoal.config.routing import Routing
+from shoal_router import policies
+from shoal_router.backlog import Line
+from shoal_router.choice import is_tied
+from shoal_router.dispatch import Dispatcher
+from shoal_router.fleet import Outlook
+from shoal_router.ledger import Ledger
+from shoal_router.rows import Handover, Request
+
+DEEPEST = 2
+"""A backlog is topped up to no more than this many times what the sub-cluster holds."""
+
+
+class Rebalancer:
+    def __init__(self, ledger: Ledger, dispatcher: Dispatcher) -> None:
+        self._ledger = ledger
+        self._dispatcher = dispatcher
+        self._backlog = dispatcher.backlog
+        self._alarms: dict[Line, float] = {}
+        """When a fallback opens that lets a line use room elsewhere."""
+
+    def deadline(self) -> float | None:
+        times = [*self._alarms.values(), self._backlog.deadline()]
+        return min((time for time in times if time is not None), default=None)
+
+    def run(self, now: float) -> None:
+        """Look at the lines that have changed, or whose sub-clusters have."""
+        backlog = self._backlog
+        if len(self._dispatcher.resolver.partitions) < 2:
+            backlog.changed.clear()
+            return
+        backlog.watch(now)
+        for name in sorted(backlog.new_figures):
+            gauge = self._dispatcher.gauge(name)
+            for line in backlog.lines():
+                if name in line.waiting or name in line.useless or gauge.may_hold(line.kind.need):
+                    backlog.changed[line] = None
+        backlog.new_figures.clear()
+        backlog.changed.update({line: None for line, due in self._alarms.items() if due <= now})
+        while backlog.changed:
+            lines, backlog.changed = sorted(backlog.changed, key=Line.oldest), {}
+            for line in lines:
+                self._alarms.pop(line, None)
+                self._look_at(line)
+                backlog.review(line)
+        backlog.watch(now)
+
+    def _look_at(self, line: Line) -> None:
+        dispatcher, (queue, need, whole) = self._dispatcher, line.kind
+        routing = dispatcher.routing(queue)
+        slots = policies.allowed(routing, dispatcher.resolver.slots(need))
+        slots = {name: count for name, count in slots.items() if count}
+        self._forget_useless(line, slots)
+        groups = [*line.waiting.values(), *line.tied.values()]
+        if not groups:
+            return
+        app, most = groups[0].peekitem(0)[1].app, {}
+        if whole:
+            most = {name: min(whole, dispatcher.resolver.most(need, app, name)) for name in slots}
+            slots = {name: n for name, n in slots.items() if most[name] >= _least(line)}
+        if not slots:
+            return
+        self._evacuate(line, slots)
+        if not (line.waiting and routing.moves and len(slots) > 1):
+            return
+        targets = dispatcher.responsive(slots)
+        if whole:
+            targets = [name for name in targets if most[name] == max(most.values())]
+        outlooks = dict.fromkeys(slots, Outlook())
+        if need.placing:
+            outlooks = {n: dispatcher.resolver.outlook(need, app, n, _least(line)) for n in slots}
+        self._fill_room(line, routing, slots, {name: outlooks[name] for name in targets})
+        if routing.policy == "balanced":
+            best = min(outlook.rank for outlook in outlooks.values())
+            self._even_out(line, {n: slots[n] for n in targets if outlooks[n].rank == best})
+
+    def _forget_useless(self, line: Line, slots: dict[str, int]) -> None:
+        """Room that has been taken since may be of use when it comes free again."""
+        for name, useless in list(line.useless.items()):
+            idle = self._dispatcher.candidate(line.kind.need, name, slots.get(name, 0)).idle
+            line.useless[name] = min(useless, idle)
+            if not idle:
+                del line.useless[name]
+
+    def _evacuate(self, line: Line, slots: dict[str, int]) -> None:
+        for index in (line.waiting, line.tied):
+            for source in [name for name in index if name not in slots]:
+                for request in list(index[source].values()):
+                    count = request.movable(source)
+                    self._dispatcher.hand_over(request, source, Handover(None, count, False))
+
+    def _fill_room(
+        self, line: Line, routing: Routing, slots: dict[str, int], targets: dict[str, Outlook]
+    ) -> None:
+        """The oldest go, as they will start at once."""
+        dispatcher, least = self._dispatcher, _least(line)
+        rooms = {n: self._room(line, n, slots[n]) for n in targets if not line.depth[n]}
+        rooms = {name: room for name, room in rooms.items() if room}
+        if not rooms:
+            return
+        sources = [name for name in sorted(line.waiting) if self._is_stuck(line, name, slots[name])]
+        ranked = routing.weight if routing.policy == "priority" else lambda _: 0
+        for to in sorted(rooms, key=lambda n: (targets[n].rank, -ranked(n), -rooms[n], n)):
+            while rooms[to] >= least and (sources := [n for n in sources if n in line.waiting]):
+                source = min(
+                    sources, key=lambda n: (line.waiting[n].peekitem(0)[0], -line.depth[n])
+                )
+                request = line.waiting[source].peekitem(0)[1]
+                if (opens := (request.since or 0) + targets[to].delay) > dispatcher.now:
+                    self._alarms[line] = min(opens, self._alarms.get(line, opens))
+                    break
+                count = line.kind.whole or min(rooms[to], request.movable(source))
+                if self._move(request, source, Handover(to, count, False)):
+                    rooms[to] -= count
+
+    def _room(self, line: Line, name: str, slots: int) -> int:
+        if not self._dispatcher.gauge(name).may_hold(line.kind.need):
+            return 0
+        candidate = self._dispatcher.candidate(line.kind.need, name, slots)
+        useless = line.useless.get(name, 0)
+        if not line.kind.whole:
+            return max(0, candidate.idle - useless)
+        # It gives up any reservation, so the room must be beyond what others wait for there.
+        fresh = candidate.idle - useless >= _least(line) or candidate.idle >= slots > useless
+        return candidate.room if fresh else 0
+
+    def _is_stuck(self, line: Line, name: str, slots: int) -> bool:
+        """Whether more room would help what waits there. Notes any that evidently does not."""
+        gauge, queue = self._dispatcher.gauge(name), line.kind.queue
+        if name in self._backlog.silent or gauge.limits(queue):
+            return False
+        idle = self._dispatcher.candidate(line.kind.need, name, slots).idle
+        if idle < _least(line):
+            return True
+        # The figures may be from before it came, or from after it started.
+        if stuck := gauge.shows_waiting(queue):
+            line.useless[name] = idle
+        return stuck
+
+    def _even_out(self, line: Line, slots: dict[str, int]) -> None:
+        """A queue gets its share of a sub-cluster only while it has work waiting there.
+
+        The youngest go, as they lose the least by joining another line at its end.
+        """
+        depth, each = line.depth, line.kind.whole or 1
+        total, capacity = sum(depth[name] for name in slots), sum(slots.values())
+        due = {
+            name: max(1, min(total * count // capacity, DEEPEST * count // each))
+            for name, count in slots.items()
+        }
+        for to in sorted(slots, key=lambda name: -slots[name]):
+            if 2 * depth[to] >= due[to]:
+                continue
+            while depth[to] < due[to] and (found := self._donor(line, to, due, slots)):
+                source, spare = found
+                request = line.waiting[source].peekitem(-1)[1]
+                count = line.kind.whole or min(spare, due[to] - depth[to], request.movable(source))
+                self._move(request, source, Handover(to, count, True))
+
+    def _donor(
+        self, line: Line, to: str, due: dict[str, int], slots: dict[str, int]
+    ) -> tuple[str, int] | None:
+        """Which sub-cluster can best spare some, and how many."""
+        depth = line.depth
+        sources = [name for name in slots if name in line.waiting and name != to]
+        if rich := [name for name in sources if depth[name] > due[name]]:
+            source = max(rich, key=lambda name: depth[name] / slots[name])
+            return source, depth[source] - due[source]
+        # A first one may come from any that keeps one: of this kind or, failing that, of the queue.
+        if not depth[to] and (several := [name for name in sources if depth[name] > 1]):
+            return max(several, key=depth.__getitem__), 1
+        queued = self._backlog.queued.get(line.kind.queue, Counter())
+        several = [name for name in sources if queued[name] > (line.kind.whole or 1)]
+        return (max(several, key=queued.__getitem__), 1) if several and to not in queued else None
+
+    def _move(self, request: Request, source: str, handover: Handover) -> bool:
+        """Either way, the request leaves the line at its source."""
+        if is_tied(self._ledger.app_of(request), request):
+            self._backlog.update(request)
+            return False
+        self._dispatcher.hand_over(request, source, handover)
+        return True
+
+
+def _least(line: Line) -> int:
+    """How many must start together."""
+    _, need, whole = line.kind
+    return need.placing.minimum(whole) if need.placing and whole else 1
