@@ -99,16 +99,17 @@ moments = st.builds(
     st.sampled_from([0, 0, 1, 13]),
     st.integers(-6, 6) | st.integers(0, 7200),
 )
+crowded = st.integers(-4, 4).map(lambda second: LEAP_DAY + DAY + second / 2)
 allocations = st.builds(
     lambda user, cpu, times: (user, cpu, *sorted(times)),
     st.sampled_from([None, "ana"]),
     st.sampled_from([2, 1000, 64_000]),
-    st.tuples(moments, moments),
+    st.tuples(moments, moments) | st.tuples(crowded, crowded),
 )
 
 
 @settings(max_examples=100, deadline=None)
-@given(st.lists(allocations, max_size=8), moments, st.data())
+@given(st.lists(allocations, max_size=8), st.just(LEAP_DAY + 2 * DAY) | moments, st.data())
 async def test_periods_are_exact_despite_crashes_and_redelivery(allocations, now, data):
     allocations = [each for each in allocations if each[2] <= now]
     records, books = metered(allocations, now), Books()
