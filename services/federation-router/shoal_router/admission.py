@@ -7,7 +7,7 @@ from shoal.messages.requests import SchedulingRequest
 from shoal.quantities import describe_amount, describe_duration, to_amounts, to_resources
 from shoal.validation import nearest
 from shoal_router import policies
-from shoal_router.fleet import SubClusterResolver
+from shoal_router.fleet import Fleet
 from shoal_router.maximums import check_gang, maximums
 from shoal_router.placing import difference, placing_of
 from shoal_router.queue_rules import check_submit, leaf_named, place
@@ -74,7 +74,7 @@ def check_repeat(tree: QueueTree, request: Request, message: SchedulingRequest, 
 
 
 def queue_for_more(
-    tree: QueueTree, resolver: SubClusterResolver, app: App | None, request: Request, count: int
+    tree: QueueTree, resolver: Fleet, app: App | None, request: Request, count: int
 ) -> QueueSpec:
     """The queue in which the request may ask for more. One that was removed still serves it."""
     spec = leaf_named(tree, app.moved_to if app and app.moved_to else request.queue)
@@ -90,6 +90,8 @@ def queue_for_more(
     elif (placing := request.need.placing) and not placing.parts:
         # Only the rise is sure to start together: it may replace members that have just ended.
         check_gang(spec, request.need, count - max(request.count, request.ended))
+    if request.untouched:
+        resolver.check_names(request.need)
     resolver.check(request.need, count - request.ended)
     if app and app.moving:
         check_limits(tree.resolve(app.moving.queue), request, count)

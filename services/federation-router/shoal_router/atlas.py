@@ -6,9 +6,10 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from shoal.constraints.meaning import could_hold, walk
-from shoal.constraints.model import NODE, RACK, Constraint, Label
+from shoal.constraints.model import NODE, RACK, AllOf, Constraint, Label
 from shoal.control import Control
 from shoal.quantities import to_amounts
+from shoal.resolver import SubClusterResolver
 from shoal.wire.routing import AgentNode, NodeShape
 
 
@@ -62,10 +63,23 @@ class _Nodes:
                 yield kind, next(name for name in members if name not in named_by), rest
 
 
+def named(constraint: Constraint | None) -> Iterator[Label]:
+    """Its lists of nodes or racks, to each of which it is confined."""
+    if isinstance(constraint, AllOf):
+        for part in constraint.all:
+            yield from named(part)
+    elif (
+        isinstance(constraint, Label) and constraint.label in (NODE, RACK) and not constraint.negate
+    ):
+        yield constraint
+
+
 class Atlas:
     def __init__(self, control: Control, agents: Iterable[AgentNode]) -> None:
         self._nodes: dict[str, _Nodes] = defaultdict(_Nodes)
         self._draining = control.sub_cluster_drains
+        self._listed = control.config.machines is not None
+        self.resolver = SubClusterResolver(control.config.machines)
         self.matching = lru_cache(256)(self._matching)
         for nodes in control.config.nodes:
             labels = frozenset((nodes.labels | {RACK: nodes.rack}).items())
@@ -73,6 +87,7 @@ class Atlas:
             kinds = [Kind(labels, size, agent=False, live=live) for live in (True, False)]
             for name in nodes.names():
                 self._nodes[nodes.sub_cluster].put(name, kinds[name in control.drains])
+                self.resolver.register(name, nodes.sub_cluster, nodes.rack)
         for node in agents:
             self.update(node)
 
@@ -80,13 +95,33 @@ class Atlas:
         labels = frozenset((node.labels | {RACK: node.rack}).items())
         kind = Kind(labels, frozenset(node.amounts.items()), True, node.state == "open")
         self._nodes[node.sub_cluster].put(node.node, None if node.state == "gone" else kind)
+        if node.state == "gone":
+            self.resolver.unregister(node.node, node.sub_cluster)
+        else:
+            self.resolver.register(node.node, node.sub_cluster, node.rack, live=kind.live)
         self.matching.cache_clear()
+
+    def homes(self, names: Label) -> set[str]:
+        """The sub-clusters that have, or are listed to have, any of these nodes or racks."""
+        return {home for name in names.values for home in self.resolver.homes(names.label, name)}
+
+    def as_registered(self, constraint: Constraint) -> Constraint:
+        """Under a machine list, names match in any letter case. Schedulers compare exactly."""
+        if self._listed and isinstance(constraint, AllOf):
+            parts = tuple(map(self.as_registered, constraint.all))
+            return constraint.model_copy(update={"all": parts})
+        if self._listed and (names := next(named(constraint), None)):
+            spelt = (self.resolver.spellings(names.label, name) for name in names.values)
+            values = tuple(sorted(set(names.values).union(*spelt)))
+            return names.model_copy(update={"values": values})
+        return constraint
 
     def _matching(
         self, sub_cluster: str, constraint: Constraint | None, needs_agent: bool
     ) -> list[Match]:
         """The nodes on which the constraint could hold."""
         matches = []
+        constraint = constraint and self.as_registered(constraint)
         in_service = sub_cluster not in self._draining
         for kind, name, count in self._nodes[sub_cluster].alike(constraint):
             labels = dict(kind.labels) | {NODE: name}

@@ -8,16 +8,14 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from shoal.config.tree import QueueSpec
-from shoal_router.fleet import Outlook, SubClusterResolver
+from shoal_router.fleet import Fleet, Outlook
 from shoal_router.maximums import excess
 from shoal_router.placing import Placing
 from shoal_router.rows import App, Request
 from shoal_router.split import Candidate, split
 
 
-def eligible(
-    resolver: SubClusterResolver, app: App, request: Request, slots: dict[str, int]
-) -> dict[str, int]:
+def eligible(resolver: Fleet, app: App, request: Request, slots: dict[str, int]) -> dict[str, int]:
     """Of these sub-clusters and their slots, those that may have what is owed, or none."""
     need, placing = request.need, request.need.placing
     slots = {name: count for name, count in slots.items() if count} or slots
@@ -55,7 +53,7 @@ def is_tied(app: App, request: Request) -> bool:
     )
 
 
-def has_outgrown(resolver: SubClusterResolver, queue: QueueSpec, request: Request) -> bool:
+def has_outgrown(resolver: Fleet, queue: QueueSpec, request: Request) -> bool:
     """Whether a gang could never start where it is, supposing that none of it has."""
     need, wanted = request.need, request.count - request.ended
     if not (need.placing and need.placing.all_or_nothing):
@@ -64,7 +62,7 @@ def has_outgrown(resolver: SubClusterResolver, queue: QueueSpec, request: Reques
 
 
 def most_suited(
-    resolver: SubClusterResolver, request: Request, count: int, among: Sequence[Candidate]
+    resolver: Fleet, request: Request, count: int, among: Sequence[Candidate]
 ) -> list[Candidate]:
     """Those that could hold the most of what cannot be split, under the earliest choice."""
     need, placing = request.need, request.need.placing
@@ -79,7 +77,7 @@ def most_suited(
 
 
 def divide(
-    resolver: SubClusterResolver, request: Request, count: int, among: Sequence[Candidate]
+    resolver: Fleet, request: Request, count: int, among: Sequence[Candidate]
 ) -> dict[str, int]:
     """Shares that add up to the count."""
     need, placing = request.need, request.need.placing
@@ -136,7 +134,7 @@ def _may_queue(candidate: Candidate, outlook: Outlook) -> int:
     return min(outlook.places or candidate.capacity, candidate.capacity - candidate.backlog)
 
 
-def _too_many_for_home(resolver: SubClusterResolver, request: Request, count: int) -> bool:
+def _too_many_for_home(resolver: Fleet, request: Request, count: int) -> bool:
     """With one sub-cluster there is no choice to make, and its scheduler explains the wait."""
     need = request.need
     if not (need.placing and need.placing.all_or_nothing and len(resolver.partitions) > 1):

@@ -26,7 +26,7 @@ from shoal.wire.routing import (
 from shoal_router import choice, policies
 from shoal_router.atlas import Atlas
 from shoal_router.backlog import Backlog
-from shoal_router.fleet import SubClusterResolver, static_shapes
+from shoal_router.fleet import Fleet, static_shapes
 from shoal_router.ledger import Ledger
 from shoal_router.loads import Gauge
 from shoal_router.maximums import check_gang
@@ -286,7 +286,7 @@ class Dispatcher:
             waited=waited,
         )
         if placing := need.placing:
-            add.terms = placing.terms
+            add.terms = self.resolver.terms_to_send(placing.terms)
             add.parts = [] if request.given or request.ended else placing.parts
         self._ledger.give(request, name, count)
         self._ledger.count_waiting(request, name, queued)
@@ -329,11 +329,9 @@ class Dispatcher:
         for request in sorted(woken, key=lambda request: request.order):
             self._settle(request)
 
-    def _resolver(self) -> SubClusterResolver:
+    def _resolver(self) -> Fleet:
         agents = self._ledger.agent_shapes
-        return SubClusterResolver(
-            self._layout, self._control, self._static, agents, self._get_atlas
-        )
+        return Fleet(self._layout, self._control, self._static, agents, self._get_atlas)
 
     def _get_atlas(self) -> Atlas:
         self._atlas = self._atlas or Atlas(self._control, self._ledger.agent_nodes.values())

@@ -10,10 +10,11 @@ from shoal.constraints.meaning import after_waiting, stages
 from shoal.constraints.model import NODE, Constraint
 from shoal.control import Control
 from shoal.quantities import describe, describe_amount, fits, to_amounts
+from shoal.resolver import UnknownNameError
 from shoal.resource_names import meant_resource
 from shoal.topics import Layout
-from shoal.wire.routing import NodeShape
-from shoal_router.atlas import Atlas, Match
+from shoal.wire.routing import NodeShape, Terms
+from shoal_router.atlas import Atlas, Match, named
 from shoal_router.fitting import held, together, total
 from shoal_router.refusal import RefusalError
 from shoal_router.rows import Need
@@ -47,7 +48,7 @@ def static_shapes(control: Control) -> dict[str, list[NodeShape]]:
     }
 
 
-class SubClusterResolver:
+class Fleet:
     """Which sub-clusters could serve a need. Made afresh whenever the nodes change."""
 
     def __init__(
@@ -59,6 +60,7 @@ class SubClusterResolver:
         atlas: Callable[[], Atlas],
     ) -> None:
         self._atlas = atlas
+        self._machines = control.config.machines
         self.partitions = control.sub_clusters(layout)
         self._agents = {name: agents.get(name, []) for name in self.partitions}
         self._all = {name: static.get(name, []) + self._agents[name] for name in self.partitions}
@@ -89,6 +91,38 @@ class SubClusterResolver:
                 f"at once, and the limit is {MAX_AT_ONCE}; ask for fewer or for larger ones",
             )
 
+    def check_names(self, need: Need) -> None:
+        """Without a machine list, an unknown node may be one that has yet to register."""
+        if not (self._machines and need.placing):
+            return
+        for names in named(need.placing.terms.constraint):
+            resolver = self._atlas().resolver
+            resolve = resolver.sub_cluster_of if names.label == NODE else resolver.sub_clusters_of
+            try:
+                for name in names.values:
+                    resolve(name)
+            except UnknownNameError as error:
+                raise RefusalError(f"unknown_{error.kind}", f"{error.kind}s: {error}") from None
+
+    def awaited(self, need: Need) -> str | None:
+        """For people: that it names only nodes or racks which are listed and not yet there."""
+        for names in named(need.placing.terms.constraint if need.placing else None):
+            atlas = self._atlas()
+            registered = any(atlas.resolver.spellings(names.label, n) for n in names.values)
+            if not registered and (homes := atlas.homes(names)):
+                more = f" and {len(names.values) - 1} more" if names.values[1:] else ""
+                return (
+                    f"no agent has registered for the {names.label} {names.values[0]}{more}, "
+                    f"which the machine list has in {' and '.join(sorted(homes))}"
+                )
+        return None
+
+    def terms_to_send(self, terms: Terms) -> Terms:
+        """With nodes and racks spelt as the schedulers know them."""
+        if not (self._machines and terms.constraint and any(named(terms.constraint))):
+            return terms
+        return replace(terms, constraint=self._atlas().as_registered(terms.constraint))
+
     def _is_too_large(self, need: Need) -> bool:
         """While no node is known, nothing is."""
         return not self.slots(need._replace(placing=None)) and any(self._allowed(need).values())
@@ -112,6 +146,9 @@ class SubClusterResolver:
         """For each sub-cluster with nodes that could serve it, how many its live ones hold."""
         allowed = self._allowed(need)
         if (placing := need.placing) and placing.reads_labels:
+            for names in named(placing.terms.constraint):
+                homes = self._atlas().homes(names)
+                allowed = {name: shapes for name, shapes in allowed.items() if name in homes}
             for name in allowed:
                 matches = self._matches(need, name, placing.terms.constraint)
                 allowed[name] = [match.shape for match in matches]

@@ -6,7 +6,7 @@ from shoal.config.routing import Routing
 from shoal.constraints.meaning import children, walk
 from shoal.constraints.model import NODE, RACK, AllOf, Constraint, Label, TagCount
 from shoal.quantities import describe
-from shoal_router.fleet import SubClusterResolver, nodes_for
+from shoal_router.fleet import Fleet, nodes_for
 from shoal_router.placing import Placing
 from shoal_router.rows import Need, Request
 
@@ -14,7 +14,7 @@ MAX_VALUES = 3
 MAX_TEXT = 400
 
 
-def what_is_missing(resolver: SubClusterResolver, routing: Routing, request: Request) -> str:
+def what_is_missing(resolver: Fleet, routing: Routing, request: Request) -> str:
     need, placing = request.need, request.need.placing
     if named := routing.named():
         if not (both := [name for name in named if name in (need.sub_clusters or named)]):
@@ -47,7 +47,9 @@ def what_is_missing(resolver: SubClusterResolver, routing: Routing, request: Req
     return f"no sub-cluster has both nodes for it and the tags that it must be near: {sought}"
 
 
-def _no_node(resolver: SubClusterResolver, need: Need) -> str:
+def _no_node(resolver: Fleet, need: Need) -> str:
+    if awaited := resolver.awaited(need):
+        return awaited
     conditions = _required(need.placing) if need.placing else []
     for sized in need.sizes() if conditions else ():
         if resolver.holders(sized, None) and (lack := _lack(resolver, sized, conditions)):
@@ -59,7 +61,7 @@ def _no_node(resolver: SubClusterResolver, need: Need) -> str:
     return f"no {nodes_for(need)} that holds {sizes}{labels} is known"
 
 
-def _lack(resolver: SubClusterResolver, need: Need, conditions: list[Constraint]) -> str | None:
+def _lack(resolver: Fleet, need: Need, conditions: list[Constraint]) -> str | None:
     """The conditions that no large enough node meets or, failing that, meets together."""
     if resolver.holders(need, AllOf(all=conditions)):
         return None

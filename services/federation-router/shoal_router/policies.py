@@ -8,7 +8,7 @@ from shoal.config.routing import Routing
 from shoal.config.tree import QueueSpec
 from shoal.core import row_key
 from shoal_router import choice
-from shoal_router.fleet import SubClusterResolver
+from shoal_router.fleet import Fleet
 from shoal_router.refusal import RefusalError
 from shoal_router.rows import App, Need, Request
 from shoal_router.split import Candidate, split
@@ -37,7 +37,7 @@ def check(spec: QueueSpec, need: Need) -> None:
 
 def divide(
     routing: Routing,
-    resolver: SubClusterResolver,
+    resolver: Fleet,
     app: App,
     request: Request,
     count: int,
