@@ -138,3 +138,48 @@ def test_a_node_follows_the_sooner_of_its_own_drain_and_its_sub_clusters():
 def test_a_scenario_cannot_drain_a_sub_cluster_that_it_lacks():
     with pytest.raises(ShoalError, match="line 1: 'x' is a sub-cluster that the scenario does not"):
         scenario_of("{timeline: [{at: 0, drain: {sub_clusters: x}}], until: 1}")
+
+
+def test_a_long_batch_on_lost_nodes_finishes_each_task_once_elsewhere():
+    federation = Federation(a=1)
+    federation.send(**SUBMIT, count=60, run_for=30)
+    federation.wait(100)
+    federation.agents.silent.add("a")
+    federation.wait(PATIENCE)
+    federation.join(b=1)
+    federation.wait(1000)
+    assert federation.counts("s") == {"total": 60, "succeeded": 60}
+    assert sorted(event["index"] for event in federation.told("succeeded")) == list(range(60))
+
+
+@each_kind
+def test_a_set_with_nowhere_to_go_starts_again_when_a_sub_cluster_joins(kind):
+    federation = Federation(a=3)
+    federation.send(**SUBMIT, **kind, count=3)
+    federation.wait(5 * BEAT)
+    federation.agents.silent.add("a")
+    federation.wait(2 * PATIENCE)
+    assert not federation.held()
+    federation.join(b=3)
+    federation.wait(120)
+    assert federation.held() == {"b": 3}
+    assert federation.counts("s")["running"] == 3
+
+
+@each_kind
+def test_a_set_gets_away_when_the_nodes_are_lost_one_after_another(kind):
+    federation = three_tasks_on_a(kind)
+    for node in ("a0", "a1", "a2"):
+        federation.agents.silent.add(node)
+        federation.wait(2 * BEAT)
+    federation.wait(PATIENCE + 120)
+    assert federation.held() == {"b": 3}
+    assert federation.counts("s")["running"] == 3
+
+
+def test_what_waits_leaves_a_draining_sub_cluster_and_what_runs_stays():
+    federation = Federation(a=1, b=1)
+    ask(federation, "r", 12)
+    federation.control(Drain(sub_clusters=["a"]))
+    roots = [federation.cluster.summary("scheduler", p)["queues"][0] for p in (0, 1)]
+    assert [(root.allocations, root.waiting) for root in roots] == [(4, 0), (4, 4)]

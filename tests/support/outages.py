@@ -31,6 +31,7 @@ class _Agents(Agents):
     def __init__(self, cluster):
         super().__init__(cluster)
         self.silent = set()
+        """Sub-clusters and nodes of which nothing is heard."""
         cluster.at(BEAT, self._beat)
 
     def come_back(self, sub_cluster):
@@ -49,7 +50,7 @@ class _Agents(Agents):
     def _send(self, agent, stream, message):
         if isinstance(message, Heartbeat):
             message = replace(message, lease=LEASE, grace=GRACE)
-        if agent.heartbeat.sub_cluster not in self.silent:
+        if not self.silent & {agent.heartbeat.sub_cluster, agent.heartbeat.node}:
             super()._send(agent, stream, message)
 
 
