@@ -2,7 +2,7 @@
 
 from math import inf
 
-from shoal_scheduler.backfill import Pass, may_become_guaranteed
+from shoal_scheduler.backfill import Pass, others_want_room
 from shoal_scheduler.books import Books
 from shoal_scheduler.granting import find, find_free, grant, keep_promises
 from shoal_scheduler.lending import Lender
@@ -70,7 +70,7 @@ class Allocator:
         if books.reservations.all:
             return True
         if request is None:
-            return may_become_guaranteed(books)
+            return others_want_room(books)
         awake = ~books.shapes.dormant
         if (unfit := (books.root.wanted ^ fitting) & awake) and unfit & books.nodes.possible():
             return True

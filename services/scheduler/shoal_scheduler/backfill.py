@@ -43,7 +43,7 @@ class Pass:
             self._reserve(request)
         while started < most:
             books.reshape()
-            hopeful = -1 if may_become_guaranteed(books) else self._hopeful()
+            hopeful = -1 if others_want_room(books) else self._hopeful()
             if hopeful := books.root.wanted & self._viable() & hopeful:
                 started += self._take_turn(self._head(hopeful))
             elif self._passed and books.reservations.all:
@@ -197,9 +197,11 @@ class Pass:
         queue.changed()
 
 
-def may_become_guaranteed(books: Books) -> bool:
-    """Whether opportunistic work could take room for good, though nothing else fits in it."""
-    return bool(books.borrowed or (books.borrowers.asked & books.nodes.fitting()))
+def others_want_room(books: Books) -> bool:
+    """Though no guaranteed work here fits in it: opportunistic work may become guaranteed, and
+    a peer may want a slice that is kept in vain."""
+    borrowers = books.borrowed or (books.borrowers.asked & books.nodes.fitting())
+    return bool(borrowers) or books.federation.is_contested
 
 
 def _under_max(leaf: Queue) -> int:

@@ -16,6 +16,7 @@ from shoal_scheduler.announcer import Announcer
 from shoal_scheduler.backlog import Backlog
 from shoal_scheduler.borrowers import Borrowers
 from shoal_scheduler.choice import NodeChoice, node_choice, policy_name
+from shoal_scheduler.federation import Federation
 from shoal_scheduler.hierarchy import Hierarchy
 from shoal_scheduler.holds import Holds
 from shoal_scheduler.metering import Meter, Meters
@@ -46,7 +47,7 @@ class Touched:
 
 
 class Books:
-    def __init__(self, config: Config, announcer: Announcer) -> None:
+    def __init__(self, config: Config, announcer: Announcer, partition: int) -> None:
         self.config = config
         self.announcer = announcer
         self.now = 0.0
@@ -57,7 +58,8 @@ class Books:
         self.reservations = Reservations(self.nodes)
         self.borrowers = Borrowers()
         self.backlog = Backlog(announcer)
-        self.hierarchy = Hierarchy(config, self.shapes, self.nodes.capacity, {})
+        self.federation = Federation(partition, self.nodes.capacity)
+        self.hierarchy = Hierarchy(config, self.shapes, self.federation, {})
         self.root = self.hierarchy.root
         self.admission = Admission(config)
         self.meters = Meters()

@@ -9,6 +9,7 @@ from shoal.core import CoreInput, Outbox, Step, Tables, row_key
 from shoal.topics import Layout, Record, Stream, Topic
 from shoal.wire.envelope import WireError
 from shoal.wire.nodes import Heartbeat, Join, unpack_from_node
+from shoal.wire.peers import FromPeer
 from shoal.wire.routing import unpack_to_scheduler
 from shoal_scheduler import rows
 from shoal_scheduler.sub_cluster import SubCluster
@@ -86,7 +87,10 @@ class Scheduler:
         else:
             # An unreadable record raises and stalls the partition: skipping it would lose work.
             for message in unpack_to_scheduler(record.value):
-                self.sub_cluster.from_router(message)
+                if isinstance(message, FromPeer):
+                    self.sub_cluster.from_peer(message)
+                else:
+                    self.sub_cluster.from_router(message)
 
     def _hold_back(self, record: Record) -> None:
         topic = str(record.stream.topic)

@@ -138,6 +138,7 @@ class Lender:
         if self._steady[0] != books.hierarchy.version:
             self._steady = books.hierarchy.version, steady_shares(books)
         share, usage = self._steady[1][leaf], leaf.future_usage()
+        add(usage, leaf.elsewhere)
         total = request.shape.total
         if request.gang and not request.gang.live:
             total = {}

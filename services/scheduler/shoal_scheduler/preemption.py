@@ -28,6 +28,10 @@ REST_PER_CANDIDATE = 1e-5
 WORK_PER_REVIEW = 500_000
 """Candidates looked at, after which the remaining claimants go first in the next review."""
 
+TURN = 1.0
+"""Sub-clusters take turns of so many seconds at preempting, and use the first half of each. Acting
+at once, each would restore the whole of a queue's share."""
+
 MINIMUM, FAIR = "minimum", "fair share"
 
 
@@ -160,9 +164,25 @@ class Preemptor:
         self._next_review = self._active = self.matures_at = None
         shares = fair_shares(books, of_apps=settings.between_apps)
         self._rested = books.now + len(shares) * REST_PER_SHARE
-        if overdue := self._watch(settings):
+        if not (overdue := self._watch(settings)):
+            return
+        if (start := self._next_turn()) > books.now:
+            self._review_by(start)
+        else:
             self._reclaim(overdue, settings)
             self._watch(settings)
+
+    def _next_turn(self) -> float:
+        """The start of the present one, if it is this sub-cluster's."""
+        federation, now = self._books.federation, self._books.now
+        if not (federation.peers and federation.is_fair):
+            return now
+        lap, offset = (
+            TURN * (max(federation.partition, *federation.peers) + 1),
+            federation.partition,
+        )
+        start = (now - offset * TURN) // lap * lap + offset * TURN
+        return start if now < start + TURN / 2 else start + lap
 
     def _review_by(self, time: float) -> None:
         self._next_review = time if self._next_review is None else min(self._next_review, time)

@@ -10,6 +10,7 @@ from sortedcontainers import SortedList
 from shoal.config.limits import resolve
 from shoal.config.tree import QueueSpec
 from shoal.quantities import Amounts
+from shoal_scheduler.federation import Federation
 from shoal_scheduler.ranking import Standing, Tier, standing
 from shoal_scheduler.schedulable import App, Request, Schedulable
 from shoal_scheduler.shapes import Kind, Shape, Shapes, add, bits, lower, nonzero
@@ -24,6 +25,11 @@ many children is exact. Among more, one may wait a turn: rechecking all would co
 
 Rank = tuple[int, Tier, float, int, str, int, Schedulable]
 """Minus the priority, the standing, the age under `fifo`, what breaks ties, and the child."""
+
+
+def limit_of(spec: QueueSpec, capacity: Amounts) -> Amounts:
+    least = resolve(spec.min, capacity)
+    return {name: max(n, least.get(name, 0)) for name, n in resolve(spec.max, capacity).items()}
 
 
 class Order:
@@ -55,6 +61,7 @@ class Queue(Schedulable):
 
     def __init__(self, spec: QueueSpec, parent: "Queue | None", shapes: Shapes) -> None:
         super().__init__(spec.name, parent)
+        self.key = spec.name.casefold()
         self.spec = spec
         self.policy = spec.policy
         self.queues: dict[str, Queue] = {}
@@ -68,6 +75,8 @@ class Queue(Schedulable):
         """Those that keep room under its maximum, the first made first."""
         self.preempted_at = -inf
         """When preemption last took room that it used or had reserved."""
+        self.stalled_at = -inf
+        """When a gang of it was last seen to hold a slice in vain."""
         self.only: int | None = None
         """During a pass of backfill, the shapes that it offers in place of `allowed`."""
         self._shapes = shapes
@@ -76,15 +85,18 @@ class Queue(Schedulable):
         """For each shape's bit, how many children want it."""
         self._orders: dict[tuple[Kind, ...], Order] = {}
 
-    def configure(self, spec: QueueSpec, capacity: Amounts) -> None:
-        """Take new settings, or a new size of the sub-cluster. Call `changed` afterwards."""
+    def configure(self, spec: QueueSpec, capacity: Amounts, shared: Amounts) -> None:
+        """Take new settings, or new sizes: the federation's, and that which minimums divide."""
         self.spec, self.name, self.policy, self.weight = spec, spec.name, spec.policy, spec.weight
-        self.min_share = nonzero(resolve(spec.min, capacity))
-        self.max_share = {
-            name: max(amount, self.min_share.get(name, 0))
-            for name, amount in resolve(spec.max, capacity).items()
-        }
+        self.minimum, self.limit = nonzero(resolve(spec.min, shared)), limit_of(spec, capacity)
         self._orders.clear()
+
+    def localise(self, federation: Federation) -> None:
+        """Call after `configure` or news of the federation, and call `changed` afterwards."""
+        self.elsewhere = elsewhere = federation.usage_elsewhere(self.key)
+        self.past = federation.past(self.key, self.spec.half_life) if self.spec.half_life else None
+        self.min_share = {n: max(a - elsewhere.get(n, 0), 0) for n, a in self.minimum.items()}
+        self.max_share = federation.slice_of(self.key, self.limit)
 
     @property
     def demand(self) -> Amounts:
@@ -172,7 +184,10 @@ class Queue(Schedulable):
             del self._wanting[child]
 
     def assign(self, fitting: int) -> Request:
-        fitting &= self.wanted
+        return self.first_among(fitting & self.wanted)
+
+    def first_among(self, fitting: int) -> Request:
+        """Whose turn it would be but for its own maximum. One of the shapes must be `asked`."""
         if len(self._wanting) == 1:
             return next(iter(self._wanting)).assign(fitting)
         order = self._order(fitting)
@@ -201,7 +216,10 @@ class Queue(Schedulable):
         return best[1]
 
     def standing_of(self, child: Schedulable, kind: Kind, usage: Amounts) -> Standing:
-        return standing(self.policy, kind, usage, child.min_share, child.weight, self._shapes.scale)
+        if elsewhere := child.elsewhere:
+            usage = {n: usage.get(n, 0) + elsewhere.get(n, 0) for n in kind.resources}
+        scale = self._shapes.scale
+        return standing(self.policy, kind, usage, child.past, child.minimum, child.weight, scale)
 
     def rank(self, child: Schedulable, request: Request, usage: Amounts) -> Rank:
         """The child's rank, at that usage, if that request is what it would serve next."""

@@ -38,6 +38,7 @@ def standing(
     policy: str,
     kind: Kind,
     usage: Mapping[str, int],
+    past: Amounts | None,
     minimum: Amounts,
     weight: float,
     scale: Mapping[str, float],
@@ -49,5 +50,6 @@ def standing(
     if policy == "fifo":
         return Tier.WEIGHTED, 0.0
     name = measure(policy, kind)
-    share = usage.get(name, 0) * scale.get(name, 0)
+    held = usage.get(name, 0)
+    share = (held if past is None else (held + past.get(name, 0)) / 2) * scale.get(name, 0)
     return (Tier.WEIGHTED, share / weight) if weight else (Tier.WEIGHTLESS, share)

@@ -118,7 +118,7 @@ def take_changes(books: Books) -> Tables:
     """The rows that have changed since this was last called, the counters aside."""
     changes = _tables(books, books.touched, books.hierarchy.changed_keys)
     books.touched, books.hierarchy.changed_keys = Touched(), {}
-    return changes
+    return changes | books.federation.take_changes()
 
 
 def dump(books: Books) -> Tables:
@@ -133,9 +133,8 @@ def dump(books: Books) -> Tables:
         holds={**books.holds.unsure, **books.holds.promises},
         meters={meter: None for meter in books.meters.all.values() if meter.time is not None},
     )
-    return _tables(books, everything, books.hierarchy.kept) | {
-        "meta": {"counters": counters(books)}
-    }
+    tables = _tables(books, everything, books.hierarchy.kept) | books.federation.dump()
+    return tables | {"meta": {"counters": counters(books)}}
 
 
 def check_version(state: Tables) -> None:
@@ -154,6 +153,7 @@ def restore(books: Books, state: Tables) -> None:
         books.announcer.seq = meta["seq"]
         books.last_allocation, books.last_number = meta["last_allocation"], meta["last_number"]
         books.seen = {int(partition): number for partition, number in meta["seen"].items()}
+    books.federation.restore(state)
     books.hierarchy.kept.update(state.get("queues", {}))
     for name, row in sorted(state.get("nodes", {}).items(), key=lambda item: item[1]["slot"]):
         books.nodes.insert(Node(name=name, **row))

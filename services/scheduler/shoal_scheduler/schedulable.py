@@ -29,7 +29,15 @@ class Schedulable(ABC):
     weight: float = 1
     min_share: Amounts = NOTHING
     max_share: Amounts = NOTHING
-    """A resource left out is unlimited."""
+    """Here: what other sub-clusters leave of its minimum, and its slice of its maximum. A resource
+    left out is unlimited."""
+    minimum: Amounts = NOTHING
+    limit: Amounts = NOTHING
+    """The same two for the whole federation."""
+    elsewhere: Amounts = NOTHING
+    """Its usage in other sub-clusters."""
+    past: Amounts | None = None
+    """Its decaying mean usage, if it has a half-life."""
     start_time: float = 0
     number: int = 0
     """The order of arrival, which breaks ties."""

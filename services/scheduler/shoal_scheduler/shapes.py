@@ -100,7 +100,7 @@ Ladders = dict[str, tuple[list[int], list[int]]]
 class Shapes:
     def __init__(self) -> None:
         self.scale: dict[str, float] = {}
-        """One over the capacity of each resource that the sub-cluster has."""
+        """One over the capacity of each resource that weights divide."""
         self.kinds: dict[tuple[str, tuple[str, ...]], Kind] = {}
         self.version = 0
         """Rises when masks of free room must be worked out again."""

@@ -3,6 +3,9 @@
 Minimums come first, scaled down if there is too little for them. The rest goes by weight, up to
 what each child can use, and what is still left goes to children of weight zero. Allocation does
 not read shares, since ranking arrives at them by itself; preemption and people do.
+
+What a queue holds in other sub-clusters, and what it is remembered to have held, is a part of its
+share that it already has: it is added to what is divided, and taken off the result.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -11,8 +14,8 @@ from typing import NamedTuple
 from shoal.quantities import Amounts
 from shoal_scheduler.books import Books
 from shoal_scheduler.queues import Queue
-from shoal_scheduler.schedulable import App, Schedulable
-from shoal_scheduler.shapes import Shape, add
+from shoal_scheduler.schedulable import NOTHING, App, Schedulable
+from shoal_scheduler.shapes import Shape, add, lower
 
 # Shares are divided in parts this much finer than an amount and rounded once at the end, so that
 # two thirds of three fifths of 10 is 4.
@@ -21,6 +24,8 @@ _ROUNDING = 64
 _WEIGHT_PARTS = 10**9
 
 Shares = dict[Schedulable, Amounts]
+Bounds = tuple[int, int, int]
+"""The least and the most that one may get, and what it has had besides."""
 Extra = dict[tuple[str, ...], Amounts]
 """What waits, by the resources that it takes together."""
 
@@ -29,6 +34,8 @@ class Claim(NamedTuple):
     weight: int
     least: int
     most: int
+    floor: int = 0
+    """The part of `least` that is never scaled down."""
 
 
 def fill(total: int, claims: Sequence[Claim]) -> list[int]:
@@ -55,7 +62,9 @@ def divide(total: int, claims: Sequence[Claim], *, in_order: bool = False) -> li
     """Shares that never add up to more than the total. A minimum counts only up to `most`."""
     leasts = [min(claim.least, claim.most) for claim in claims]
     if sum(leasts) >= total:
-        return fill(total, [Claim(c.least, 0, n) for c, n in zip(claims, leasts, strict=True)])
+        return fill(
+            total, [Claim(c.least, c.floor, n) for c, n in zip(claims, leasts, strict=True)]
+        )
     if in_order:
         shares, rest = [], total - sum(leasts)
         for claim, least in zip(claims, leasts, strict=True):
@@ -73,35 +82,58 @@ def fair_shares(books: Books, *, of_apps: bool = False) -> Shares:
     """What each is owed now: no more than it can use."""
     usable: Shares = {}
     _find_usable(books, books.root, books.nodes.possible(), usable, of_apps)
-    shares = _spread(books, lambda member, name: usable[member].get(name, 0), usable)
+    shares = _spread_here(books, lambda member, name: usable[member].get(name, 0), usable)
     for member, share in shares.items():
         member.fair_share = share
     return shares
 
 
 def steady_shares(books: Books) -> Shares:
-    """What each queue would be owed if all wanted everything."""
-    return _spread(books, _bound(books), dict.fromkeys(books.root.subtree()))
+    """What each queue would be owed, of all that weights divide, if all wanted everything."""
+    capacity = books.federation.shared_capacity()
+
+    def bounds(member: Schedulable, name: str) -> Bounds:
+        return member.minimum.get(name, 0), member.limit.get(name, capacity[name]), 0
+
+    totals = lower(capacity, books.root.limit)
+    return _spread(books, totals, bounds, dict.fromkeys(books.root.subtree()), lambda m: m.weight)
 
 
 def active_shares(books: Books) -> Shares:
     """What each would be owed if it, and all others that run apps, wanted everything."""
     queues = [queue for queue in books.root.subtree() if queue.running_apps or not queue.parent]
     apps = [app for queue in queues for app in queue.apps if app.admitted]
-    return _spread(books, _bound(books), dict.fromkeys([*queues, *apps]))
+    return _spread_here(
+        books,
+        lambda member, name: member.max_share.get(name, books.nodes.capacity[name]),
+        dict.fromkeys([*queues, *apps]),
+    )
 
 
-def _bound(books: Books) -> Callable[[Schedulable, str], int]:
-    return lambda member, name: member.max_share.get(name, books.nodes.capacity[name])
+def _spread_here(
+    books: Books, most: Callable[[Schedulable, str], int], members: Mapping[Schedulable, object]
+) -> Shares:
+    def bounds(member: Schedulable, name: str) -> Bounds:
+        had = member.elsewhere.get(name, 0) + (member.past or NOTHING).get(name, 0)
+        return member.min_share.get(name, 0), max(most(member, name), 0), had
+
+    def weight(member: Schedulable) -> float:
+        # It is judged by the mean of the present and the past.
+        return member.weight if member.past is None else 2 * member.weight
+
+    totals = lower(books.nodes.capacity, books.root.max_share)
+    return _spread(books, totals, bounds, members, weight)
 
 
 def _spread(
-    books: Books, most: Callable[[Schedulable, str], int], members: Mapping[Schedulable, object]
+    books: Books,
+    totals: Amounts,
+    bounds: Callable[[Schedulable, str], Bounds],
+    members: Mapping[Schedulable, object],
+    weight: Callable[[Schedulable], float],
 ) -> Shares:
-    root, capacity = books.root, books.nodes.capacity
-    fine: Shares = {
-        root: {n: min(total, root.max_share.get(n, total)) * _FINE for n, total in capacity.items()}
-    }
+    root = books.root
+    fine: Shares = {root: {name: max(total, 0) * _FINE for name, total in totals.items()}}
     for queue in root.subtree():
         children = [child for child in (*queue.queues.values(), *queue.apps) if child in members]
         if not children:
@@ -109,17 +141,18 @@ def _spread(
         in_order = queue.policy == "fifo"
         if in_order:
             children.sort(key=_turn_under_fifo)
-        weights = [max(round(c.weight * _WEIGHT_PARTS), int(c.weight > 0)) for c in children]
+        weights = [max(round(weight(c) * _WEIGHT_PARTS), int(c.weight > 0)) for c in children]
         fine |= {child: {} for child in children}
         for name, total in fine[queue].items():
-            claims = [
-                Claim(weight, child.min_share.get(name, 0) * _FINE, most(child, name) * _FINE)
-                for child, weight in zip(children, weights, strict=True)
-            ]
-            for child, share in zip(
-                children, divide(total, claims, in_order=in_order), strict=True
-            ):
-                fine[child][name] = share
+            claims = []
+            for child, parts in zip(children, weights, strict=True):
+                least, most, had = bounds(child, name)
+                claims.append(
+                    Claim(parts, (had + least) * _FINE, (had + most) * _FINE, had * _FINE)
+                )
+            shares = divide(total + sum(c.floor for c in claims), claims, in_order=in_order)
+            for child, claim, share in zip(children, claims, shares, strict=True):
+                fine[child][name] = share - claim.floor
     return {
         member: {name: (amount + _ROUNDING) // _FINE for name, amount in share.items()}
         for member, share in fine.items()

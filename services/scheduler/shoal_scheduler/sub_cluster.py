@@ -7,6 +7,7 @@ from shoal.core import Outbox, Tables
 from shoal.topics import Layout, Topic
 from shoal.wire import routing
 from shoal.wire.nodes import Heartbeat, Leave, Probe, Stopped
+from shoal.wire.peers import FromPeer, Report
 from shoal_scheduler import rows
 from shoal_scheduler.allocator import Allocator
 from shoal_scheduler.announcer import Announcer
@@ -16,7 +17,9 @@ from shoal_scheduler.lending import promote
 from shoal_scheduler.membership import Membership
 from shoal_scheduler.moving import broken_limit, move
 from shoal_scheduler.preemption import Preemptor
+from shoal_scheduler.reporting import Reporter
 from shoal_scheduler.schedulable import Allocation, App, Request
+from shoal_scheduler.slices import Slices
 from shoal_scheduler.why import explain
 
 
@@ -33,13 +36,17 @@ class SubCluster:
         self.name = control.claims[partition]
         self._layout = layout
         self._announcer = Announcer(self.name, layout, out)
-        self.books = Books(control.config, self._announcer)
+        self.books = Books(control.config, self._announcer, partition)
         self.set_time(now)
         rows.restore(self.books, state)
         self.books.backlog.take_as_told()
         self._membership = Membership(self.books, partition, layout)
         self._allocator = Allocator(self.books)
         self._preemptor = Preemptor(self.books)
+        self._reporter = Reporter(self.books)
+        self._slices = Slices(self.books)
+        self._greeted = {partition}
+        self._shares_moved = False
         self._control: Control | None = None
         self._controlled = False
         self._agent_shapes = routing.AgentShapes(sub_cluster=self.name, shapes=[])
@@ -48,16 +55,37 @@ class SubCluster:
         self.follow(control)
 
     def set_time(self, now: float) -> None:
-        self.books.now = self._announcer.now = now
+        self.books.now = self.books.federation.now = self._announcer.now = now
 
     def follow(self, control: Control) -> None:
         before, self._control, self._controlled = self._control, control, True
+        for partition in range(min(len(control.claims), self._layout.sub_cluster_partitions)):
+            self._greet(partition)
         self._announcer.flush()
         if before is None or before.config is not control.config:
             self.books.configure(control.config)
             self._membership.follow_config()
+            self._reporter.reconsider()
             self.books.choose_policy()
         self._membership.follow_drains(control)
+
+    def _greet(self, partition: int) -> None:
+        if partition not in self._greeted:
+            self._greeted.add(partition)
+            self.books.federation.peer(partition)
+            self._reporter.greet(partition)
+            self._slices.tell_again(partition)
+
+    def from_peer(self, message: FromPeer) -> None:
+        self._greet(message.sender)
+        if not isinstance(message, Report):
+            self._controlled |= self._slices.read(message)
+            return
+        self._shares_moved = True
+        if message.ask:
+            self._slices.tell_again(message.sender)
+        if self._reporter.read(message):
+            self._membership.changed = self._controlled = True
 
     def from_router(self, message: routing.ToScheduler) -> None:
         books = self.books
@@ -110,12 +138,23 @@ class SubCluster:
             self._resize()
         self._preemptor.settle()
         books.reshape()
+        self._shares_moved |= self._reporter.let_the_past_fade()
+        self._slices.give_way()
+        work = books.work
         done = self._allocator.allocate(changed=bool(books.touched) or self._controlled)
-        holds = list(books.holds.unsure)
+        changed, holds = bool(books.touched) or self._controlled, list(books.holds.unsure)
         if done:
-            self._preemptor.review(changed=bool(books.touched) or self._controlled)
-            self._controlled = False
+            self._preemptor.review(changed=changed or self._shares_moved)
             books.reshape()
+        preempts, changed = holds != list(books.holds.unsure), changed or bool(books.touched)
+        self._reporter.report(changed=changed, at_once=preempts)
+        if done:
+            # Reservations under a slice that has shrunk are worked out again at the next step.
+            stirred = changed or self._shares_moved or books.work > work
+            self._controlled = self._slices.exchange(changed=stirred)
+            self._shares_moved = False
+        else:
+            self._controlled = True
         for question in self._questions:
             apps = books.apps.get((question.tenant, question.app), [])
             self._answer("waiting", question, explain(books, self._preemptor, apps))
@@ -125,7 +164,9 @@ class SubCluster:
         for usage in books.meters.report(self.name, books.now):
             self._announcer.out.send(Topic.USAGE, 0, usage)
         deadlines = (
-            None if done and holds == list(books.holds.unsure) else books.now,
+            None if done and not (preempts or self._controlled) else books.now,
+            self._reporter.deadline(),
+            self._slices.deadline(),
             self._allocator.deadline(),
             books.shaper.deadline(),
             books.expiries[0][0] if books.expiries else None,

@@ -120,6 +120,8 @@ def _queues(books: Books) -> list[QueueSummary]:
         if queue.parent:
             for counter in (apps, allocations, waiting):
                 counter[queue.parent] += counter[queue]
+    # Readers add the sub-clusters up, so each shows its part of what describes the whole.
+    part_of = books.federation.part_of if books.federation.is_fair else dict
     summaries = []
     for queue in queues:
         demand, share = queue.demand, fair[queue]
@@ -130,15 +132,16 @@ def _queues(books: Books) -> list[QueueSummary]:
                 state=books.hierarchy.state_of(queue),
                 policy=queue.policy,
                 weight=queue.weight,
-                min=queue.min_share,
-                max=queue.max_share,
+                min=part_of(queue.minimum),
+                max=books.federation.part_of(queue.limit),
                 usage=nonzero(queue.usage),
                 demand=demand,
                 fair_share=nonzero(share),
-                steady_share=nonzero(steady[queue]),
+                steady_share=nonzero(part_of(steady[queue])),
                 min_is_scaled=any(
-                    max(share.get(name, 0), steady[queue].get(name, 0)) < least
-                    for name, least in queue.min_share.items()
+                    share.get(name, 0) < queue.min_share[name]
+                    and steady[queue].get(name, 0) < least
+                    for name, least in queue.minimum.items()
                 ),
                 apps=apps[queue],
                 allocations=allocations[queue],

@@ -129,6 +129,14 @@ def _queue_max(request: Request) -> tuple[str, str] | None:
                 )
             most, held = queue.max_share[name], queue.held.get(name, 0)
             also = f", with {describe_amount(name, held)} more held for it" if held else ""
+            if most != queue.limit[name]:
+                return "queue_max", (
+                    f"Queue {queue.name} has a maximum of {describe({name: queue.limit[name]})} "
+                    f"in all sub-clusters together. Here it has "
+                    f"{describe_amount(name, max(most, 0))} of that and uses "
+                    f"{describe_amount(name, queue.usage.get(name, 0))}{also}, and this needs "
+                    f"{describe_amount(name, amounts[name])} more, which no other has given up."
+                )
             return "queue_max", (
                 f"Queue {queue.name} uses {describe_amount(name, queue.usage.get(name, 0))} of "
                 f"its maximum of {describe({name: most})}{also}, "

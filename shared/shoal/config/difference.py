@@ -52,6 +52,7 @@ def queue_settings(spec: QueueSpec) -> dict[str, Any]:
         "min_share_after": spec.min_share_after,
         "fair_share_after": spec.fair_share_after,
         "threshold": spec.threshold,
+        "half_life": spec.half_life,
         "preemptable": spec.preemptable,
         "routing": spec.routing and spec.routing.model_dump(mode="json", exclude_none=True),
     }
@@ -160,7 +161,7 @@ def _details(old: Words, new: Words) -> tuple[str, ...]:
     )
 
 
-_DURATIONS = ("after", "lease", "duration", "grace", "time")
+_DURATIONS = ("after", "lease", "duration", "grace", "time", "half_life", "patience")
 
 
 def _words(settings: Mapping[str, object]) -> Words:

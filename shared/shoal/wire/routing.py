@@ -10,6 +10,7 @@ from typing import Literal
 from shoal.constraints.model import Constraint
 from shoal.quantities import Amounts
 from shoal.wire.envelope import Unpacker
+from shoal.wire.peers import FromPeer
 
 
 def allocation_id(sub_cluster: str, number: int) -> str:
@@ -141,7 +142,7 @@ ToScheduler = (
     | Explain
     | MoveApp
 )
-unpack_to_scheduler = Unpacker[ToScheduler](ToScheduler)
+unpack_to_scheduler = Unpacker[ToScheduler | FromPeer](ToScheduler | FromPeer)
 
 
 @dataclass(slots=True, kw_only=True)
