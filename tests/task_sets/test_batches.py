@@ -146,7 +146,7 @@ def test_a_cause_can_have_its_own_allowance(bench):
 def test_the_failure_budget_stops_the_rest(bench):
     bench.submit(count=9, max_failures=1)
     bench.finish(bench.grant(2), exit_code=1)
-    assert bench.events[-1]["reason"].startswith("more than 1 tasks failed")
+    assert bench.events[-1]["reason"].startswith("more tasks failed than the 1 allowed")
     assert bench.counts == {"total": 9, "failed": 2, "cancelled": 7}
 
 
@@ -198,16 +198,17 @@ def test_a_rerun_runs_only_what_did_not_succeed_from_its_checkpoint(bench):
     assert bench.state.keys() <= {"meta", "read", "sets", "nodes"}
 
 
-@pytest.mark.parametrize("sent", [0, 2])
-def test_a_rerun_does_not_wait_for_arguments_that_never_arrived(bench, sent):
+@pytest.mark.parametrize(("sent", "exit_code"), [(0, 0), (2, 0), (2, 1)])
+def test_a_rerun_does_not_wait_for_arguments_that_never_arrived(bench, sent, exit_code):
     bench.submit(count=5, arguments=list("ab")[:sent])
     assert bench.core.summary()["set:s"].missing_arguments == 5 - sent
     bench.send("cancel")
     bench.send("rerun")
     if sent:
-        bench.finish(bench.grant(sent))
+        bench.finish(bench.grant(sent), exit_code)
     end = bench.of_type("set_finished")[1]
-    assert (end["state"], end["counts"]["succeeded"]) == ("failed", sent)
+    assert (end["state"], end["counts"]["cancelled"]) == ("failed", 5 - sent)
+    assert ("2 of 5 tasks failed" in end["reason"]) == bool(exit_code)
     assert f"never started: {5 - sent} arguments never arrived" in end["reason"]
 
 

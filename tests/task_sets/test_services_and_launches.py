@@ -1,8 +1,9 @@
 import pytest
 
 from shoal.topics import Topic
+from shoal.wire.tasks import TaskExited
 from shoal_task_sets.launch_run import ANSWER_SECONDS
-from tests.support.task_sets import record, report
+from tests.support.task_sets import record, reply, report
 
 HELD = {"app": "spark", "allocation": "east-9", "node": "n1", "command": ["executor"]}
 
@@ -69,6 +70,12 @@ def test_cancelling_a_launch_stops_only_its_command(bench):
     bench.send("cancel")
     bench.step(report(bench.sent("stop_task")[0], "stopped", 143))
     assert (bench.events[-1]["state"], bench.requests) == ("cancelled", [])
+
+
+def test_a_launch_whose_allocation_is_released_says_so(bench):
+    bench.send("launch", **HELD)
+    bench.step(reply(TaskExited, bench.launches[0], node="n1", cause="stopped", message="released"))
+    assert bench.events[-1]["reason"] == "stopped by its node: released"
 
 
 def test_a_launch_ends_with_its_node(bench):

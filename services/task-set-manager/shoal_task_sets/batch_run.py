@@ -71,14 +71,16 @@ class BatchRun(Run):
         self._spread_news()
         for allocation in sorted(self._seats):
             self._give_back(allocation)
+        was_stopped = self.row.outcome is not None
         super().conclude()
-        if self.row.outcome is None and (held := len(self.store.held)):
+        if not was_stopped and (held := len(self.store.held)):
             self.row.outcome = State.FAILED.value
             missing = self.missing_arguments()
             causes = [self.row.broken] if held > missing and self.row.broken else []
             if missing:
                 causes.append(f"{missing} arguments never arrived, so submit those in a new set")
-            self.row.reason = f"{held} of {self.total()} tasks never started: {'; '.join(causes)}"
+            never = f"{held} of {self.total()} tasks never started: {'; '.join(causes)}"
+            self.row.reason = f"{never}. Also, {self.row.reason}" if self.row.reason else never
 
     def on_rejected(self, reason: str, message: str) -> None:
         if reason != "cancelled" and self._hosts.avoided:

@@ -62,6 +62,8 @@ class LaunchRun(Run):
         """The allocation may outlive an interruption, so its end is not waited for."""
         super()._on_exited(attempt, report)
         if self._attempts:
+            if report.cause == "stopped" and attempt.message:
+                attempt.message = f"stopped by its node: {attempt.message}"
             self._end_interrupted(attempt, "released")
 
     def _drain(self, allocation: str) -> None:

@@ -276,7 +276,9 @@ class Run(Seats):
         if row.first_failure is None:
             row.first_failure = f"index {self.indexes.index(attempt.position)}: {attempt.message}"
         if budget is not None and row.failed > budget:
-            reason = f"more than {budget} tasks failed; the first was {row.first_failure}"
+            reason = (
+                f"more tasks failed than the {budget} allowed; the first was {row.first_failure}"
+            )
             self.stop(State.FAILED, reason)
 
     def _check_count(self, count: int) -> None:
