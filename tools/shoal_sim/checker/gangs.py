@@ -31,7 +31,7 @@ class Gang:
             name = allocation["id"]
             if kind == "allocated":
                 value = labels.get(allocation["node"], {}).get(within) if within else ""
-                if not self.running:
+                if self.running.keys() <= set(self._ended):
                     self.home = event["sub_cluster"], value
                 if value is None or self.home != (event["sub_cluster"], value):
                     self._changes.add("strayed")
