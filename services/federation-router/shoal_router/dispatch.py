@@ -65,10 +65,10 @@ class Dispatcher:
     def gauge(self, name: str) -> Gauge:
         return self._gauges[name]
 
-    def candidate(self, need: Need, name: str, slots: int) -> Candidate:
+    def candidate(self, need: Need, name: str, slots: int, *, wary: bool = False) -> Candidate:
         ledger, capacity = self._ledger, self.resolver.capacity[name]
         taken = ledger.given[name], ledger.opportunistic[name], self.backlog.promised[name]
-        return self._gauges[name].candidate(need, slots, capacity, *taken)
+        return self._gauges[name].candidate(need, slots, capacity, *taken, wary=wary)
 
     def responsive(self, names: Iterable[str]) -> list[str]:
         """Those whose schedulers seem to be there. If none has figures, Redis is away."""
@@ -168,8 +168,6 @@ class Dispatcher:
             return
         count, reach = max(0, min(report.count, request.given.get(name, 0))), self._reach(request)
         self._ledger.give(request, name, -count)
-        if name in self._gauges and not self._gauges[name].has_figures:
-            self.backlog.new_figures.add(name)
         handover = None
         if isinstance(report, Ended):
             request.ended += count

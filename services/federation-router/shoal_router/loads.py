@@ -49,8 +49,8 @@ class Gauge:
         return self._load is not None and queue in self._load.limited
 
     def may_hold(self, need: Need) -> bool:
-        """A quick test: if false, it has no room for one."""
-        return self._load is None or how_many_fit(need, self._load.free) > 0
+        """A quick test: if false, the figures show no room for one."""
+        return self._load is not None and how_many_fit(need, self._load.free) > 0
 
     def observe(self, section: bytes | None, queued: Mapping[str, Counter[str]]) -> bool:
         """Whether the figures are new. `queued` is what this router has waiting, by queue."""
@@ -86,14 +86,22 @@ class Gauge:
         given: Counter[str],
         opportunistic: Counter[str],
         promised: Counter[str],
+        *,
+        wary: bool = False,
     ) -> Candidate:
-        """`slots` and `capacity` describe the live nodes, and the rest is this router's ledger."""
+        """`slots` and `capacity` describe the live nodes, and the rest is this router's ledger.
+
+        If `wary`, room that was sent work stays taken until new figures come, even if that work
+        has since left. Otherwise stale figures would offer the same room again and again.
+        """
         free, free_slots = capacity, slots
         coming = {name: given[name] + promised[name] for name, _ in need.size}
         ahead = coming
         if load := self._load:
             free, free_slots = load.free, min(slots, self._free_slots(need))
-            coming = {n: min(given[n], self._unseen_amounts[n]) + promised[n] for n in coming}
+            unseen = self._unseen_amounts
+            coming = {n: unseen[n] if wary else min(given[n], unseen[n]) for n in coming}
+            coming = {name: amount + promised[name] for name, amount in coming.items()}
             if need.opportunistic:
                 # It yields to guaranteed work, so it is in the way only of its like.
                 others = load.opportunistic

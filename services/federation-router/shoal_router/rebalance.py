@@ -15,6 +15,7 @@ from shoal_router.dispatch import Dispatcher
 from shoal_router.fleet import Outlook
 from shoal_router.ledger import Ledger
 from shoal_router.rows import Handover, Request
+from shoal_router.split import Candidate
 
 DEEPEST = 2
 """A backlog is topped up to no more than this many times what the sub-cluster holds."""
@@ -83,10 +84,13 @@ class Rebalancer:
             best = min(outlook.rank for outlook in outlooks.values())
             self._even_out(line, {n: slots[n] for n in targets if outlooks[n].rank == best})
 
+    def _candidate(self, line: Line, name: str, slots: int) -> Candidate:
+        return self._dispatcher.candidate(line.kind.need, name, slots, wary=True)
+
     def _forget_useless(self, line: Line, slots: dict[str, int]) -> None:
         """Room that has been taken since may be of use when it comes free again."""
         for name, useless in list(line.useless.items()):
-            idle = self._dispatcher.candidate(line.kind.need, name, slots.get(name, 0)).idle
+            idle = self._candidate(line, name, slots.get(name, 0)).idle
             line.useless[name] = min(useless, idle)
             if not idle:
                 del line.useless[name]
@@ -125,7 +129,7 @@ class Rebalancer:
     def _room(self, line: Line, name: str, slots: int) -> int:
         if not self._dispatcher.gauge(name).may_hold(line.kind.need):
             return 0
-        candidate = self._dispatcher.candidate(line.kind.need, name, slots)
+        candidate = self._candidate(line, name, slots)
         useless = line.useless.get(name, 0)
         if not line.kind.whole:
             return max(0, candidate.idle - useless)
@@ -138,7 +142,7 @@ class Rebalancer:
         gauge, queue = self._dispatcher.gauge(name), line.kind.queue
         if name in self._backlog.silent or gauge.limits(queue):
             return False
-        idle = self._dispatcher.candidate(line.kind.need, name, slots).idle
+        idle = self._candidate(line, name, slots).idle
         if idle < _least(line):
             return True
         # The figures may be from before it came, or from after it started.
