@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from shoal.constraints import prefer
+from shoal_router.rebalance import Rebalancer
 from tests.support.outages import PATIENCE, Federation
 from tests.support.router import nodes
 from tests.support.routing import Fleet
@@ -185,6 +186,30 @@ def test_requests_that_all_differ_top_up_a_sub_cluster_too():
     assert fleet.waiting() == {"b": 2}
     fleet.drain("a", undo=True)
     assert fleet.waiting() == {"a": 1, "b": 1}
+
+
+@pytest.mark.parametrize("most", [{"cpu": 3}, "25%"])
+@pytest.mark.parametrize("fields", [{}, {"gang": True}])
+@pytest.mark.parametrize("freed", ["a", "b"])
+def test_work_under_a_maximum_moves_to_room_too(most, fields, freed):
+    fleet = Fleet({"queues": [{"name": "team", "max": most}]}, a=4, b=8)
+    for name, count in (("a", 4), ("b", 8)):
+        fleet.fill(name, count, run_for=60 if name == freed else None)
+    fleet.ask("job", 3, queue="team", **fields)
+    fleet.wait(70)
+    assert fleet.started("job") == {freed: 3}
+
+
+def test_new_figures_cost_nothing_for_kinds_that_they_do_not_help(monkeypatch):
+    fleet, looks = Fleet(a=4, b=4), []
+    fleet.fill("a", 4)
+    fleet.fill("b", 3)
+    for index in range(20):
+        fleet.ask(f"job{index}", resources={"cpu": 2, "memory": f"{index + 1}Mi"})
+    monkeypatch.setattr(Rebalancer, "_look_at", lambda _, line: looks.append(line))
+    fleet.ask("small", run_for=1, sub_clusters=["b"], resources={"memory": "1Gi"})
+    fleet.wait(5)
+    assert (fleet.started("small"), looks) == ({"b": 1}, [])
 
 
 @pytest.mark.parametrize("seed", range(12))

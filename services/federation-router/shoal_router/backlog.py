@@ -34,6 +34,8 @@ class Line:
         """By sub-cluster, how much that may move will wait there once hand-overs are done."""
         self.useless: dict[str, int] = {}
         """By sub-cluster, the free room in which it was seen not to start."""
+        self.watching: set[str] = set()
+        """The sub-clusters in which any new figure may matter to it, and not only new room."""
 
     def oldest(self) -> int:
         return min((requests.peekitem(0)[0] for requests in self.waiting.values()), default=0)

@@ -117,8 +117,12 @@ class Dispatcher:
 
     def observe(self, observed: Observed) -> None:
         for name, partition in self.resolver.partitions.items():
-            if self._gauges[name].observe(observed.sections.get(partition), self.backlog.queued):
+            gauge = self._gauges[name]
+            had_figures = gauge.has_figures
+            if gauge.observe(observed.sections.get(partition), self.backlog.queued):
                 self.backlog.new_figures.add(name)
+            if gauge.has_figures != had_figures:
+                self.backlog.reconsider()
 
     def set_count(self, request: Request, count: int) -> None:
         placing = request.need.placing

@@ -5,12 +5,12 @@ figures, the nodes are taken to hold only what this router gave them.
 """
 
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import lru_cache
 
 from pydantic import TypeAdapter, ValidationError
 
-from shoal.wire.summaries import Load
+from shoal.wire.summaries import Load, Room
 from shoal_router.fitting import how_many_fit, how_many_on_node
 from shoal_router.fleet import CACHED_NEEDS
 from shoal_router.rows import Need
@@ -29,6 +29,7 @@ class Gauge:
         self._partition = router_partition
         self._section: bytes | None = None
         self._load: Load | None = None
+        self._rooms: list[Room] = []
         self._unseen: deque[tuple[int, Need, int]] = deque()
         self._unseen_amounts: Counter[str] = Counter()
         self._unseen_opportunistic: Counter[str] = Counter()
@@ -49,8 +50,15 @@ class Gauge:
         return self._load is not None and queue in self._load.limited
 
     def may_hold(self, need: Need) -> bool:
-        """A quick test: if false, the figures show no room for one."""
-        return self._load is not None and how_many_fit(need, self._load.free) > 0
+        """Whether the figures show room for one, whatever is on its way there."""
+        load = self._load
+        return bool(load and how_many_fit(need, load.free) and self._free_slots(need))
+
+    def take_new_rooms(self) -> list[Room]:
+        """The rooms of a size that there was none of at the last call."""
+        before, self._rooms = self._rooms, self._load.rooms if self._load else []
+        known = set(map(_size, before))
+        return [room for room in self._rooms if _size(room) not in known]
 
     def observe(self, section: bytes | None, queued: Mapping[str, Counter[str]]) -> bool:
         """Whether the figures are new. `queued` is what this router has waiting, by queue."""
@@ -153,3 +161,7 @@ class Gauge:
             self._unseen_amounts[name] += amount * count
             if need.opportunistic:
                 self._unseen_opportunistic[name] += amount * count
+
+
+def _size(room: Room) -> Hashable:
+    return tuple(room.amounts.items()), tuple(room.gpu_slivers), room.agent

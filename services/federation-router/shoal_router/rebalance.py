@@ -12,6 +12,7 @@ from shoal_router import policies
 from shoal_router.backlog import Line
 from shoal_router.choice import is_tied
 from shoal_router.dispatch import Dispatcher
+from shoal_router.fitting import how_many_on_node
 from shoal_router.fleet import Outlook
 from shoal_router.ledger import Ledger
 from shoal_router.rows import Handover, Request
@@ -41,19 +42,25 @@ class Rebalancer:
             return
         backlog.watch(now)
         for name in sorted(backlog.new_figures):
-            gauge = self._dispatcher.gauge(name)
-            for line in backlog.lines():
-                if name in line.waiting or name in line.useless or gauge.may_hold(line.kind.need):
-                    backlog.changed[line] = None
+            self._notice(name)
         backlog.new_figures.clear()
         backlog.changed.update({line: None for line, due in self._alarms.items() if due <= now})
         while backlog.changed:
             lines, backlog.changed = sorted(backlog.changed, key=Line.oldest), {}
             for line in lines:
                 self._alarms.pop(line, None)
+                line.watching = set()
                 self._look_at(line)
                 backlog.review(line)
         backlog.watch(now)
+
+    def _notice(self, name: str) -> None:
+        rooms = self._dispatcher.gauge(name).take_new_rooms()
+        for line in self._backlog.lines():
+            need = line.kind.need
+            fits = (how_many_on_node(need, room.amounts, room.gpu_slivers) for room in rooms)
+            if name in line.watching or name in line.useless or any(fits):
+                self._backlog.changed[line] = None
 
     def _look_at(self, line: Line) -> None:
         dispatcher, (queue, need, whole) = self._dispatcher, line.kind
@@ -107,10 +114,16 @@ class Rebalancer:
     ) -> None:
         """The oldest go, as they will start at once."""
         dispatcher, least = self._dispatcher, _least(line)
-        rooms = {n: self._room(line, n, slots[n]) for n in targets if not line.depth[n]}
+        rooms = {
+            name: self._room(line, name, slots[name])
+            for name in targets
+            if not line.depth[name] and dispatcher.gauge(name).may_hold(line.kind.need)
+        }
+        line.watching.update(rooms)
         rooms = {name: room for name, room in rooms.items() if room}
         if not rooms:
             return
+        line.watching.update(line.waiting)
         sources = [name for name in sorted(line.waiting) if self._is_stuck(line, name, slots[name])]
         ranked = routing.weight if routing.policy == "priority" else lambda _: 0
         for to in sorted(rooms, key=lambda n: (targets[n].rank, -ranked(n), -rooms[n], n)):
@@ -127,8 +140,6 @@ class Rebalancer:
                     rooms[to] -= count
 
     def _room(self, line: Line, name: str, slots: int) -> int:
-        if not self._dispatcher.gauge(name).may_hold(line.kind.need):
-            return 0
         candidate = self._candidate(line, name, slots)
         useless = line.useless.get(name, 0)
         if not line.kind.whole:
