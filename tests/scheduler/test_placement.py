@@ -114,7 +114,7 @@ def test_members_of_different_sizes_start_together_and_come_back_once():
     assert sorted(a["resources"]["cpu"] for a in h.live("g").values()) == [1, 1, 1, 1, 4]
     h.ask("late", **mixed)
     h.send(TakeBack(tenant="default", app="late", request_id="r", count=9))
-    assert h.sent[Topic.ROUTER_INBOX][-1]["count"] == 5
+    assert h.last_to_router("returned")["count"] == 5
 
 
 def test_too_few_to_reach_the_minimum_never_start():

@@ -238,7 +238,7 @@ def test_raising_a_weight_never_lowers_that_queues_share(seed):
 
 
 AMOUNT = st.integers(0, 10**6)
-CLAIM = st.builds(Claim, st.sampled_from([0, 1, 2, 7, 10**16]), AMOUNT, AMOUNT)
+CLAIM = st.builds(Claim, st.sampled_from([0, 1, 2, 7, 10**16]), AMOUNT, AMOUNT, st.just(0))
 
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)

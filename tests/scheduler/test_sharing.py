@@ -2,7 +2,6 @@
 
 import pytest
 
-from shoal.topics import Topic
 from shoal.wire.routing import EndAllocations, MoveApp
 from tests.support.scheduler import Harness, add, nodes
 
@@ -148,10 +147,10 @@ def test_a_move_carries_usage_over_unless_it_breaks_a_limit():
     h = Harness(nodes=nodes(1, cpu=9), queues=queues)
     h.ask("app", "a", 5)
     h.send(MoveApp(tenant="default", app="app", queue="root.tiny"))
-    refusal = h.sent[Topic.ROUTER_INBOX][-1]["refusal"]
+    refusal = h.last_to_router("move_answer")["refusal"]
     assert refusal == "the app holds 3 cpu, and root.tiny has 2 left under its maximum"
     h.send(MoveApp(tenant="default", app="app", queue="root.b"))
-    assert h.sent[Topic.ROUTER_INBOX][-1]["refusal"] is None
+    assert h.last_to_router("move_answer")["refusal"] is None
     assert (h.queues()["a"].usage, h.queues()["b"].usage) == ({}, {"cpu": 5000})
 
 

@@ -120,6 +120,9 @@ class Harness:
         self.send(routing.Explain(tenant="default", app=app))
         return [(wait["reason"], wait["message"]) for wait in self.events[-1]["requests"]]
 
+    def last_to_router(self, type):
+        return [message for message in self.sent[Topic.ROUTER_INBOX] if message["type"] == type][-1]
+
     def live(self, app=None):
         """Allocations by id, going by the events alone."""
         live = {}
