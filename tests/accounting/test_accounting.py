@@ -27,7 +27,8 @@ from shoal.usage import ACCOUNTING, DAYS, PAGES, READINGS
 from shoal.wire.envelope import pack
 from shoal.wire.usage import Usage
 from shoal_accounting import embedded, service
-from shoal_accounting.guards import ConfirmedTable
+from shoal_accounting.fold import fold
+from shoal_accounting.guards import ConfirmedTable, InOrderConsumer
 
 SOURCE = Stream(Topic.USAGE)
 MAIN = (
@@ -183,6 +184,31 @@ async def test_no_commit_passes_a_record_that_is_still_being_folded(settings, mo
             assert await committed(settings) == 0
             go_on.set()
             await eventually(lambda: committed(settings), 3)
+
+
+@pytest.mark.broker
+async def test_no_record_is_dropped_as_a_copy_takes_over(settings, monkeypatch):
+    """Faust fetches while it is still seeking, and then empties the agent's queue."""
+    resumed, seek, confirm = asyncio.Event(), InOrderConsumer.perform_seek, ConfirmedTable.confirm
+
+    async def slow_seek(consumer):
+        await seek(consumer)
+        await asyncio.sleep(2)
+        asyncio.get_running_loop().call_later(0.2, resumed.set)
+
+    async def held_confirm(table):
+        await resumed.wait()
+        await confirm(table)
+
+    monkeypatch.setattr(InOrderConsumer, "perform_seek", slow_seek)
+    monkeypatch.setattr(ConfirmedTable, "confirm", held_confirm)
+    (row,) = fold({}, record(usage("old", 1)).value).readings.items()
+    async with kafka.connect(settings) as log, log.writer() as writer:
+        await writer.write([Outgoing(Stream(Topic.ACCOUNTING_CHANGELOG), *row)])
+        await writer.write([record(usage(queue, 1)) for queue in "abc"])
+        context = Context(settings, log, MemorySnapshots())
+        async with serving(service.serve, context):
+            await shows(context.snapshots, {"old": 1, "a": 1, "b": 1, "c": 1})
 
 
 @pytest.mark.broker

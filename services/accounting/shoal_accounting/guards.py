@@ -4,11 +4,13 @@ They reach into private parts of Faust and aiokafka, which is why both are pinne
 """
 
 import asyncio
+from collections.abc import AsyncIterator
 from typing import Any
 
 import faust
+from aiokafka.errors import IllegalStateError
 from faust.transport.drivers import aiokafka as driver
-from faust.types import TP, TransportT
+from faust.types import TP, Message, TransportT
 from mode.threads import WorkerThread
 
 
@@ -31,23 +33,56 @@ class CommittedReader(driver.AIOKafkaConsumerThread):
 
 
 class InOrderConsumer(driver.Consumer):
-    """Commits up to the last acknowledged record, which is sound for one agent that works in order.
+    """Gives one agent every record in order, and commits up to the last that it has finished.
 
-    Faust instead looks for an unbroken run of offsets, and miscounts the gaps that transaction
-    markers leave: each of its commits gets past only one transaction.
+    Faust instead looks for an unbroken run of acknowledgements, and miscounts the gaps that
+    transaction markers leave: each of its commits gets past only one transaction.
     """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.finished: dict[TP, int] = {}
+        """Set by the agent, as Faust also acknowledges records that it skips in a rebalance."""
+        self._rewound_after: int | None = None
 
     def _new_consumer_thread(self) -> driver.AIOKafkaConsumerThread:
         return CommittedReader(self, loop=self.loop, beacon=self.beacon)
+
+    async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, Message]]:
+        """Input is held back until a rebalance is over, and then read again from the last commit.
+
+        Faust resumes it too early, then empties the agent's queue, and takes what it fetches a
+        second time for a repeat.
+        """
+        rebalance = self._last_rebalance()
+        if rebalance not in (None, self._rewound_after):
+            try:
+                await self._rewind()
+            except IllegalStateError:  # The next rebalance has taken the partition.
+                return
+            self._rewound_after = rebalance
+        async for tp, message in super().getmany(timeout):
+            settled = rebalance is not None and rebalance == self._last_rebalance()
+            if settled or self._is_changelog_tp(tp):
+                yield tp, message
+
+    def _last_rebalance(self) -> int | None:
+        """Its number, or None until it is over."""
+        return None if self.app.rebalancing else self.app.rebalancing_count
+
+    async def _rewind(self) -> None:
+        if inputs := [tp for tp in self.assignment() if not self._is_changelog_tp(tp)]:
+            earliest = await self.earliest_offsets(*inputs)
+            committed = await self.seek_to_committed()
+            await self.seek_wait({tp: max(committed.get(tp) or 0, earliest[tp]) for tp in inputs})
 
     async def _add_gap(self, tp: TP, offset_from: int, offset_to: int) -> None:
         pass
 
     def _new_offset(self, tp: TP) -> int | None:
-        last = max(self._acked[tp], default=None)
         self._acked[tp].clear()
         self._acked_index[tp].clear()
-        return None if last is None else last + 1
+        return self.finished.pop(tp, None)
 
 
 class IdempotentProducer(driver.Producer):

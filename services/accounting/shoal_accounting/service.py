@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 from tempfile import TemporaryDirectory
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import faust
 from faust.types import TP
@@ -17,7 +17,7 @@ from shoal.settings import Settings
 from shoal.topics import Topic
 from shoal.usage import ACCOUNTING
 from shoal_accounting.fold import Rows, fold
-from shoal_accounting.guards import ConfirmedTable, GuardedApp
+from shoal_accounting.guards import ConfirmedTable, GuardedApp, InOrderConsumer
 from shoal_accounting.projection import PUBLISH_EVERY, Projection
 
 COMMIT_EVERY = 1.0
@@ -82,6 +82,7 @@ class Accountant:
     async def _fold(self, stream: Any) -> None:
         # Left to itself, Faust acknowledges a record even if its agent raises.
         manual = stream.noack()
+        consumer = cast(InOrderConsumer, self._app.consumer)
         async for event in manual.events():
             if not self._failure.done():
                 try:
@@ -91,7 +92,7 @@ class Accountant:
                     # The table is ahead of its changelog now, so this process must not go on.
                     self._failure.set_exception(error)
                 else:
-                    self._folded = event.message.offset + 1
+                    self._folded = consumer.finished[self._source] = event.message.offset + 1
                     await manual.ack(event)
 
     async def _store(self, changed: Rows) -> None:
