@@ -248,3 +248,32 @@ def test_whatever_moves_all_is_served_once_and_gangs_hold(seed):
     ) == len(gangs)
     assert fleet.moved.total() <= 3 * asked.total()
     assert fleet.cluster.summary("federation-router", 0)["router"]["requests"] == 0
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 70, 94])
+def test_the_router_knows_what_waits_through_resizes_moves_and_preemption(seed):
+    rng = random.Random(seed)
+    queues = [{"name": "team", "weight": 3}, {"name": "capped", "max": {"cpu": 6}}]
+    config = {"queues": queues, "preemption": {"after": 5, "grace": 5}}
+    fleet = Fleet(config, a=3, b=5, c=8, seed=seed, report_every=rng.choice([None, 7]))
+    members = {"members": [{"resources": {"cpu": 2}, "count": 1}]}
+    kinds = [{}, {}, {"gang": True}, {"gang": {"min": 2}}, {"gang": members}]
+    kinds += [{"execution_type": "opportunistic"}, {"tags": ["x"]}, {"constraint": "in,rack,x"}]
+    kinds += [{"constraint": prefer("node=a", after=9).model_dump()}]
+    names = ["team", "capped", "default"]
+    apps = {f"job{n}": rng.choice(names) for n in range(4)}
+    requests = [(rng.choice(list(apps)), f"r{n}", rng.choice(kinds)) for n in range(14)]
+    for _ in range(50):
+        (app, name, fields), roll = rng.choice(requests), rng.random()
+        if roll < 0.05:
+            fleet.send(type="cancel", app=app, request_id=name)
+        elif roll < 0.15:
+            fleet.send(type="move", app=app, queue=rng.choice(names))
+        elif roll < 0.25:
+            fleet.drain(rng.choice("abc"), undo=rng.random() < 0.5)
+        elif roll < 0.3:
+            fleet.cluster.restart(rng.choice(["scheduler", "federation-router"]))
+        else:
+            fleet.ask(app, rng.randint(2, 7), 30, request_id=name, queue=apps[app], **fields)
+        fleet.wait(rng.randint(0, 4))
+        assert fleet.thought_to_wait() == fleet.free_to_move()

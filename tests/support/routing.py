@@ -106,3 +106,21 @@ class Fleet:
                 for index, name in enumerate(self.cluster.control.claims)
             }
         )
+
+    def thought_to_wait(self):
+        """By sub-cluster, app and request, according to the routers' journals."""
+        return {
+            (name, *key.split("\t")[1:]): count
+            for owner in self.cluster._owners["federation-router"]
+            for key, row in owner.journal.get("requests", {}).items()
+            for name, count in row.get("waiting", {}).items()
+        }
+
+    def free_to_move(self):
+        """The same, according to the schedulers."""
+        found = Counter()
+        for here in filter(None, (o.core.sub_cluster for o in self.cluster._owners["scheduler"])):
+            for app in (app for namesakes in here.books.apps.values() for app in namesakes):
+                for request in app.requests.values():
+                    found[here.name, app.name, request.id] += request.waiting - len(request.holds)
+        return dict(+found)

@@ -11,6 +11,7 @@ from shoal_router.rows import Need, Request
 
 PATIENCE = 5.0
 """Room is kept so long for a hand-over. The work itself waits for the answer, however late."""
+FIRST_REST, LONGEST_REST = 1.0, 60.0
 
 
 class Kind(NamedTuple):
@@ -18,6 +19,13 @@ class Kind(NamedTuple):
     need: Need
     whole: int
     """The count of a request that can only move whole, or 0."""
+
+
+class Rest(NamedTuple):
+    """A pause in moving to a sub-cluster's room. It doubles with each move that was in vain."""
+
+    until: float
+    length: float
 
 
 class Line:
@@ -34,6 +42,9 @@ class Line:
         """By sub-cluster, how much that may move will wait there once hand-overs are done."""
         self.useless: dict[str, int] = {}
         """By sub-cluster, the free room in which it was seen not to start."""
+        self.sent: dict[str, Request] = {}
+        """By sub-cluster, the last that went to its room, unless it then had to wait."""
+        self.rests: dict[str, Rest] = {}
         self.watching: set[str] = set()
         """The sub-clusters in which any new figure may matter to it, and not only new room."""
 
@@ -90,6 +101,21 @@ class Backlog:
             self.remove(request)
         elif request.waiting or request.leaving or request in self._entries:
             self._replace(request, self._entry(request))
+
+    def learn(self, request: Request, name: str, change: int, now: float) -> None:
+        """Call when a scheduler says that more of the request waits, or less."""
+        self.update(request)
+        if (entry := self._entries.get(request)) is None:
+            return
+        line = entry.line
+        if change > 0 and line.sent.get(name) is request:
+            del line.sent[name]
+            length = 2 * line.rests[name].length if name in line.rests else FIRST_REST
+            line.rests[name] = Rest(now + length, min(length, LONGEST_REST / 2))
+        elif change < 0 and name not in request.leaving:
+            line.rests.pop(name, None)
+            line.useless.pop(name, None)
+            self.review(line)
 
     def remove(self, request: Request) -> None:
         if request in self._entries:

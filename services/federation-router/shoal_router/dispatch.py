@@ -168,7 +168,7 @@ class Dispatcher:
         name = report.sub_cluster
         if isinstance(report, Waiting):
             self._ledger.count_waiting(request, name, report.change)
-            self.backlog.update(request)
+            self.backlog.learn(request, name, report.change, self.now)
             return
         count, reach = max(0, min(report.count, request.given.get(name, 0))), self._reach(request)
         self._ledger.give(request, name, -count)

@@ -49,10 +49,9 @@ class Gauge:
     def limits(self, queue: str) -> bool:
         return self._load is not None and queue in self._load.limited
 
-    def may_hold(self, need: Need) -> bool:
-        """Whether the figures show room for one, whatever is on its way there."""
-        load = self._load
-        return bool(load and how_many_fit(need, load.free) and self._free_slots(need))
+    def free_slots(self, need: Need) -> int:
+        """How many the figures show room for, whatever is on its way there."""
+        return self._free_slots(need) if self._load and how_many_fit(need, self._load.free) else 0
 
     def take_new_rooms(self) -> list[Room]:
         """The rooms of a size that there was none of at the last call."""

@@ -2,7 +2,8 @@
 queue's backlog. It only asks for the work back. `dispatch` passes on what is returned.
 
 Nothing goes to and fro, as each move uses up its cause: room that a kind of request was seen not to
-start in no longer counts for it, and a backlog is never taken below its own due.
+start in no longer counts for it, and a backlog is never taken below its own due. Where the figures
+mislead, a move in vain is followed by a rest.
 """
 
 from collections import Counter
@@ -28,7 +29,7 @@ class Rebalancer:
         self._dispatcher = dispatcher
         self._backlog = dispatcher.backlog
         self._alarms: dict[Line, float] = {}
-        """When a fallback opens that lets a line use room elsewhere."""
+        """When a rest ends, or a fallback opens, that lets a line use room elsewhere."""
 
     def deadline(self) -> float | None:
         times = [*self._alarms.values(), self._backlog.deadline()]
@@ -67,7 +68,7 @@ class Rebalancer:
         routing = dispatcher.routing(queue)
         slots = policies.allowed(routing, dispatcher.resolver.slots(need))
         slots = {name: count for name, count in slots.items() if count}
-        self._forget_useless(line, slots)
+        self._note_useless(line, slots)
         groups = [*line.waiting.values(), *line.tied.values()]
         if not groups:
             return
@@ -94,13 +95,18 @@ class Rebalancer:
     def _candidate(self, line: Line, name: str, slots: int) -> Candidate:
         return self._dispatcher.candidate(line.kind.need, name, slots, wary=True)
 
-    def _forget_useless(self, line: Line, slots: dict[str, int]) -> None:
+    def _note_useless(self, line: Line, slots: dict[str, int]) -> None:
         """Room that has been taken since may be of use when it comes free again."""
-        for name, useless in list(line.useless.items()):
-            idle = self._candidate(line, name, slots.get(name, 0)).idle
-            line.useless[name] = min(useless, idle)
-            if not idle:
-                del line.useless[name]
+        queue, need, _ = line.kind
+        for name in line.useless.keys() | line.waiting.keys():
+            gauge, useless = self._dispatcher.gauge(name), line.useless.pop(name, 0)
+            free = min(gauge.free_slots(need), slots.get(name, 0))
+            waits = name in line.waiting and gauge.shows_waiting(queue) and not gauge.limits(queue)
+            if waits and free >= _least(line):
+                idle = self._candidate(line, name, slots[name]).idle
+                useless = max(useless, idle if idle >= _least(line) else 0)
+            if useless and free:
+                line.useless[name] = min(useless, free)
 
     def _evacuate(self, line: Line, slots: dict[str, int]) -> None:
         for index in (line.waiting, line.tied):
@@ -117,14 +123,14 @@ class Rebalancer:
         rooms = {
             name: self._room(line, name, slots[name])
             for name in targets
-            if not line.depth[name] and dispatcher.gauge(name).may_hold(line.kind.need)
+            if not line.depth[name] and dispatcher.gauge(name).free_slots(line.kind.need)
         }
         line.watching.update(rooms)
         rooms = {name: room for name, room in rooms.items() if room}
         if not rooms:
             return
         line.watching.update(line.waiting)
-        sources = [name for name in sorted(line.waiting) if self._is_stuck(line, name, slots[name])]
+        sources = [name for name in sorted(line.waiting) if self._is_stuck(line, name)]
         ranked = routing.weight if routing.policy == "priority" else lambda _: 0
         for to in sorted(rooms, key=lambda n: (targets[n].rank, -ranked(n), -rooms[n], n)):
             while rooms[to] >= least and (sources := [n for n in sources if n in line.waiting]):
@@ -132,14 +138,20 @@ class Rebalancer:
                     sources, key=lambda n: (line.waiting[n].peekitem(0)[0], -line.depth[n])
                 )
                 request = line.waiting[source].peekitem(0)[1]
-                if (opens := (request.since or 0) + targets[to].delay) > dispatcher.now:
+                rested = line.rests[to].until if to in line.rests else 0
+                if (
+                    opens := max(rested, (request.since or 0) + targets[to].delay)
+                ) > dispatcher.now:
                     self._alarms[line] = min(opens, self._alarms.get(line, opens))
                     break
                 count = line.kind.whole or min(rooms[to], request.movable(source))
                 if self._move(request, source, Handover(to, count, False)):
                     rooms[to] -= count
+                    line.sent[to] = request
 
     def _room(self, line: Line, name: str, slots: int) -> int:
+        if self._dispatcher.gauge(name).limits(line.kind.queue):
+            return 0
         candidate = self._candidate(line, name, slots)
         useless = line.useless.get(name, 0)
         if not line.kind.whole:
@@ -148,18 +160,13 @@ class Rebalancer:
         fresh = candidate.idle - useless >= _least(line) or candidate.idle >= slots > useless
         return candidate.room if fresh else 0
 
-    def _is_stuck(self, line: Line, name: str, slots: int) -> bool:
-        """Whether more room would help what waits there. Notes any that evidently does not."""
+    def _is_stuck(self, line: Line, name: str) -> bool:
+        """Whether more room would help what waits there."""
         gauge, queue = self._dispatcher.gauge(name), line.kind.queue
         if name in self._backlog.silent or gauge.limits(queue):
             return False
-        idle = self._candidate(line, name, slots).idle
-        if idle < _least(line):
-            return True
-        # The figures may be from before it came, or from after it started.
-        if stuck := gauge.shows_waiting(queue):
-            line.useless[name] = idle
-        return stuck
+        # Figures that show room and nothing waiting are from before it came, or after it started.
+        return gauge.free_slots(line.kind.need) < _least(line) or gauge.shows_waiting(queue)
 
     def _even_out(self, line: Line, slots: dict[str, int]) -> None:
         """A queue gets its share of a sub-cluster only while it has work waiting there.
