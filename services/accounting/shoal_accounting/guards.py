@@ -118,4 +118,5 @@ class ConfirmedTable(faust.Table[bytes, bytes]):
     async def confirm(self) -> None:
         """Wait until the broker has every change so far, or raise."""
         sent, self._unconfirmed = self._unconfirmed, []
-        await asyncio.gather(*sent)
+        # Faust logs an error for each of these that is cancelled, as they would be at a stop.
+        await asyncio.shield(asyncio.gather(*sent))
