@@ -29,7 +29,7 @@ def explain(books: Books, preemptor: Preemptor, apps: list[App]) -> dict[str, An
         request = main.batch[0][0] if main.batch else main
         cause = _app_limit(books, request.app) or _hold(books, request) or _too_few(request)
         if cause is None and (not request.opportunistic or settled_type(request) == "guaranteed"):
-            cause = _queue_max(request)
+            cause = _queue_max(books, request)
         if cause is None:
             key = request.shape
             if request.opportunistic or key not in node_reasons:
@@ -113,7 +113,7 @@ def _hold(books: Books, request: Request) -> tuple[str, str] | None:
     )
 
 
-def _queue_max(request: Request) -> tuple[str, str] | None:
+def _queue_max(books: Books, request: Request) -> tuple[str, str] | None:
     amounts = request.shape.total
     for queue in request.app.queue.ancestry():
         if not queue.allowed() & request.shape.bit:
@@ -130,19 +130,37 @@ def _queue_max(request: Request) -> tuple[str, str] | None:
             most, held = queue.max_share[name], queue.held.get(name, 0)
             also = f", with {describe_amount(name, held)} more held for it" if held else ""
             if most != queue.limit[name]:
-                return "queue_max", (
-                    f"Queue {queue.name} has a maximum of {describe({name: queue.limit[name]})} "
-                    f"in all sub-clusters together. Here it has "
-                    f"{describe_amount(name, max(most, 0))} of that and uses "
-                    f"{describe_amount(name, queue.usage.get(name, 0))}{also}, and this needs "
-                    f"{describe_amount(name, amounts[name])} more, which no other has given up."
-                )
+                return "queue_max", _sliced_max(books, queue, name, amounts[name], also)
             return "queue_max", (
                 f"Queue {queue.name} uses {describe_amount(name, queue.usage.get(name, 0))} of "
                 f"its maximum of {describe({name: most})}{also}, "
                 f"and this needs {describe_amount(name, amounts[name])} more."
             )
     return None
+
+
+def _sliced_max(books: Books, queue: Queue, name: str, more: int, also: str) -> str:
+    """Tells a maximum that is used up from one whose unused part is in other sub-clusters."""
+    here, most = queue.usage.get(name, 0), queue.limit[name]
+    used = here + queue.elsewhere.get(name, 0)
+    limit, needs = describe({name: most}), f"this needs {describe_amount(name, more)} more"
+    if books.federation.is_fair:
+        text = (
+            f"Queue {queue.name} uses {describe_amount(name, used)} of its maximum of {limit} in "
+            f"all sub-clusters together, {describe_amount(name, here)} of that here{also}"
+        )
+    else:
+        text = (
+            f"Queue {queue.name} has a maximum of {limit} in all sub-clusters together. "
+            f"It uses {describe_amount(name, here)} here{also}"
+        )
+    if used + queue.held.get(name, 0) + more > most:
+        return f"{text}, and {needs}."
+    return (
+        f"{text}, and {needs}. This sub-cluster's slice is "
+        f"{describe_amount(name, max(queue.max_share[name], 0))}: the rest is with others, for "
+        "work that is ahead or because their scheduler is away."
+    )
 
 
 def _ahead(books: Books, request: Request) -> str:

@@ -4,6 +4,7 @@ from collections import Counter
 
 from shoal.constraints.meaning import could_hold, stages, walk
 from shoal.constraints.model import Label, TagCount
+from shoal.messages.task_sets import MEMBER_TAG
 from shoal.quantities import describe, describe_duration
 from shoal_scheduler.books import Books
 from shoal_scheduler.borrowers import settled_type
@@ -34,13 +35,32 @@ def explain_nodes(books: Books, request: Request) -> tuple[str, str]:
         count, within = sum(count for _, count in request.batch), shape.rules.within
         where = f" within one {within}" if within else ""
         gang = f"Its gang starts {count} at once{where}, {describe(shape.total)} in all"
-        if possible:
+        spacing, enough = _spacing(books, shape, count)
+        gang += spacing
+        if possible and enough:
             return "no_room", f"{gang}, and there is no place for all of them. {tally}"
         return "no_nodes", f"{gang}, which the open nodes could not hold even when empty. {tally}"
     fussy = " that meets its constraint" if shape.constraint else ""
     if possible:
         return "no_room", f"No node{fussy} has {size} {'idle' if borrows else 'free'}. {tally}"
     return "no_nodes", f"No open node{fussy} could hold {size}. {tally}"
+
+
+def _spacing(books: Books, shape: Shape, count: int) -> tuple[str, bool]:
+    """The rules by which a gang's members keep each other out, which no single node shows, and
+    whether the open nodes may be enough for them."""
+    badge, rules, enough = shape.rules.badge, [], []
+    if badge is None:
+        return "", True
+    for leaf in walk(shape.constraint):
+        if isinstance(leaf, TagCount) and leaf.max is not None and badge.counts(leaf, badge):
+            cause = "one_per_node" if leaf.tag == MEMBER_TAG else f"the tag {leaf.tag}"
+            rules.append(f"at most {leaf.max + 1} per {leaf.scope} ({cause})")
+            places = {node.label(leaf.scope) for node in books.nodes if node.open}
+            enough.append(len(places) * (leaf.max + 1) >= count)
+    joint = " or " if badge.alternatives else " and "
+    text = f", with {joint.join(dict.fromkeys(rules))}" if rules else ""
+    return text, badge.alternatives or all(enough)
 
 
 def next_fallback(books: Books, request: Request) -> str:
@@ -96,6 +116,8 @@ def _wrong_label(node: Node, shape: Shape) -> str:
 
 def _wrong_count(leaf: TagCount) -> str:
     where = "" if leaf.scope == "node" else f" in their {leaf.scope}"
+    if leaf.tag == MEMBER_TAG:
+        return "with one of its tasks already (one_per_node)"
     if leaf.max == 0:
         return f"with the tag {leaf.tag}{where}"
     if leaf.max is None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from shoal.constraints.model import NODE
 from shoal.messages.requests import Gang, SchedulingRequest
-from shoal.messages.task_sets import SubmitSet
+from shoal.messages.task_sets import MEMBER_TAG, SubmitSet
 from shoal.quantities import describe_duration
 from shoal.topics import app_of_set
 from shoal_task_sets.effects import Effects
@@ -18,7 +18,6 @@ EXACT_BELOW = 100
 """A larger demand may be overstated by a tenth, which spares a message for each few tasks."""
 FORGOTTEN_SECONDS = 600
 """The router forgets a finished request in time, so one that has lain idle is not taken up."""
-MEMBER_TAG = "shoal-task"
 
 _SHARED_FIELDS = SchedulingRequest.model_fields.keys() & SubmitSet.model_fields.keys()
 _PASSED_ON = _SHARED_FIELDS - {"type", "count", "constraint", "gang"}

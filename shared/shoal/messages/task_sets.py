@@ -39,6 +39,8 @@ from shoal.placeholders import check_output
 from shoal.quantities import PositiveDuration
 from shoal.validation import Input, Integer, Keyword, Name
 
+MEMBER_TAG = "shoal-task"
+"""What the tasks of a set with `one_per_node` carry, and keep away from."""
 MAX_LAUNCH_BYTES = 128 * 1024
 """Of commands, directory, output and environment together, which travel with each launch."""
 MAX_ARGUMENT_CHARACTERS = 16 * 1024
