@@ -11,6 +11,13 @@ from shoal_scheduler.shapes import add, nonzero
 FIRST = 0
 """The partition that holds all of each maximum that it has not given away."""
 
+ByQueue = dict[str, Amounts]
+
+
+def raise_to(amounts: Amounts, least: Amounts) -> None:
+    for name, amount in least.items():
+        amounts[name] = max(amount, amounts.get(name, 0))
+
 
 @dataclass(slots=True)
 class Peer:
@@ -42,6 +49,10 @@ class Federation:
         """By queue and partition, this one included. Peers repeat theirs after a takeover."""
         self.memories: dict[str, Holding] = {}
         """Its own holdings of queues with a half-life, which are journalled."""
+        self.goals: dict[str, ByQueue] = {}
+        """By parent and leaf, what those that wait here may preempt for elsewhere."""
+        self.recalls: dict[int, dict[str, ByQueue]] = {}
+        """The same of each peer that has any."""
         self.touched: set[tuple[str, Any]] = set()
         """The table and key of each row that has changed."""
         self._capacity = capacity
@@ -93,6 +104,13 @@ class Federation:
             if self.is_fair and partition != self.partition:
                 add(total, holding.usage)
         return total
+
+    def goals_of_peers(self, key: str) -> ByQueue:
+        goals: ByQueue = {}
+        for _, by_parent in sorted(self.recalls.items()):
+            for leaf, goal in by_parent.get(key, {}).items():
+                raise_to(goals.setdefault(leaf, {}), goal)
+        return goals
 
     def past(self, key: str, half_life: float) -> Amounts:
         total: Amounts = {}

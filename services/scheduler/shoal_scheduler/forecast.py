@@ -19,13 +19,15 @@ PATIENCE = 50
 going through the sub-cluster once. After that it is tried on the empty nodes."""
 
 
-def forecast(books: Books, request: Request, *, with_nodes: bool = True) -> Reservation | None:
+def forecast(
+    books: Books, request: Request, *, with_nodes: bool = True, with_limits: bool = True
+) -> Reservation | None:
     """A reservation that is not yet entered, or None if no ending would make the request fit.
 
     It takes the nodes that come free last, which leaves the most idle room to others. Nodes
     reserved for another request are left out, and tags are taken to stay as they are.
     """
-    future = _Future(books, request, with_nodes)
+    future = _Future(books, request, with_nodes, with_limits)
     start, limit = (
         books.now,
         books.work + PATIENCE * (len(books.allocations) + len(books.nodes.by_name)),
@@ -42,7 +44,7 @@ def forecast(books: Books, request: Request, *, with_nodes: bool = True) -> Rese
 
 
 class _Future:
-    def __init__(self, books: Books, request: Request, with_nodes: bool) -> None:
+    def __init__(self, books: Books, request: Request, with_nodes: bool, with_limits: bool) -> None:
         self.with_nodes = with_nodes
         self.shapes = [member.shape for member, _ in request.batch]
         self._books = books
@@ -55,7 +57,8 @@ class _Future:
         """How many of the largest size fit on each node, the latest to gain room last."""
         self._missing = request.batch[0][1] if with_nodes else 0
         self._tried = False
-        self._headrooms = {q: q.headroom() for q in request.app.queue.ancestry() if q.max_share}
+        queues = request.app.queue.ancestry() if with_limits else ()
+        self._headrooms = {q: q.headroom() for q in queues if q.max_share}
         self._others: dict[Node, None] = {}
         """Nodes that may take one of the gang's smaller sizes."""
         for shape in self.shapes if with_nodes else ():

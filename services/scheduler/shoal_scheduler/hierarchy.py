@@ -10,7 +10,7 @@ from shoal.config.tree import QueueSpec, QueueTree
 from shoal.quantities import Amounts
 from shoal_scheduler.federation import Federation
 from shoal_scheduler.queues import Queue, limit_of
-from shoal_scheduler.shapes import Shapes
+from shoal_scheduler.shapes import Shapes, add
 
 _KEPT_WHILE_DRAINING = ("name", "weight", "policy", "max", "max_running_apps")
 
@@ -78,6 +78,13 @@ class Hierarchy:
     def spec(self, key: str) -> QueueSpec:
         """Also of a queue that has no apps here."""
         return queue.spec if (queue := self._by_key.get(key)) else self._spec(key)
+
+    def held_in_all(self, key: str) -> Amounts:
+        """In the whole federation, once holds are served and what is leaving has left."""
+        total = self._federation.usage_elsewhere(key)
+        if queue := self._by_key.get(key):
+            add(total, queue.future_usage())
+        return total
 
     def limit_of(self, key: str) -> Amounts:
         return limit_of(self.spec(key), self._capacities[0])

@@ -17,6 +17,7 @@ from shoal_scheduler.granting import grant
 from shoal_scheduler.nodes import Node
 from shoal_scheduler.queues import Queue, Rank
 from shoal_scheduler.ranking import guaranteed
+from shoal_scheduler.recalls import Recalls
 from shoal_scheduler.schedulable import Allocation, App, Hold, Request, Schedulable, turn
 from shoal_scheduler.shapes import Shape, add
 from shoal_scheduler.shares import Shares, active_shares, fair_shares
@@ -43,6 +44,7 @@ class Preemptor:
         self.matures_at: float | None = None
         """When `min_run_time` stops protecting the next allocation that the last review spared."""
         self._passed_over: set[Schedulable] = set()
+        self._recalls = Recalls(books)
         self._active: Shares | None = None
         self._rested = float("-inf")
         self._next_review: float | None = None
@@ -89,7 +91,9 @@ class Preemptor:
     def _spare_the_needless(self) -> None:
         for unit in units(self._warned()):
             drained = unit[0].ending and unit[0].ending.reason == "drained"
-            if not drained and (unit[0].borrowed or not is_in_the_way(unit)):
+            if not drained and (
+                unit[0].borrowed or not (is_in_the_way(unit) or self._recalls.count_on(unit))
+            ):
                 self._reprieve(unit)
 
     def _reprieve(self, unit: list[Allocation]) -> None:
@@ -103,12 +107,14 @@ class Preemptor:
         fair_shares(books, of_apps=between_apps)
         for unit in units(filter(is_being_preempted, self._warned())):
             app, shape = unit[0].request.app, unit[0].request.shape
+            recalled = self._recalls.count_on(unit)
             # A gang is judged by one member, as it was when it was chosen.
             others = {allocation: allocation.ending for allocation in unit[1:]}
             unmark(books, others)
             may_go = keeps_its_share(app.queue, shape) or (
                 between_apps and any(app.queue.held.values()) and keeps_its_share(app, shape)
             )
+            may_go = may_go or self._recalls.may_take(unit[0], recalled)
             for allocation, ending in others.items():
                 books.set_ending(allocation, ending)
             if not (settings and app.preemptable and may_go):
@@ -156,6 +162,7 @@ class Preemptor:
         books, settings = self._books, self._books.config.preemption
         if settings is None or not books.root.running_apps:
             self._short_since, self._next_review = {}, None
+            self._recalls.watch()
             return
         if changed:
             self._review_by(self._rested)
@@ -164,13 +171,25 @@ class Preemptor:
         self._next_review = self._active = self.matures_at = None
         shares = fair_shares(books, of_apps=settings.between_apps)
         self._rested = books.now + len(shares) * REST_PER_SHARE
-        if not (overdue := self._watch(settings)):
+        if (time := self._recalls.watch()) is not None:
+            self._review_by(time)
+        if not ((overdue := self._watch(settings)) or self._recalls.are_due()):
             return
         if (start := self._next_turn()) > books.now:
             self._review_by(start)
         else:
             self._reclaim(overdue, settings)
+            self._recall(settings)
             self._watch(settings)
+
+    def _recall(self, settings: Preemption) -> None:
+        books = self._books
+        victims, matures_at = self._recalls.choose(settings.min_run_time)
+        for victim in victims:
+            books.warn(victim, "preempted", books.now + settings.grace)
+            victim.request.app.queue.preempted_at = books.now
+        if matures_at is not None:
+            self._review_by(max(matures_at, self._rested))
 
     def _next_turn(self) -> float:
         """The start of the present one, if it is this sub-cluster's."""

@@ -76,7 +76,7 @@ class Queue(Schedulable):
         self.preempted_at = -inf
         """When preemption last took room that it used or had reserved."""
         self.stalled_at = -inf
-        """When a gang of it was last seen to hold a slice in vain."""
+        """When a request of it was last seen to want a slice in vain."""
         self.only: int | None = None
         """During a pass of backfill, the shapes that it offers in place of `allowed`."""
         self._shapes = shapes

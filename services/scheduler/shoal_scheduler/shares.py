@@ -9,10 +9,13 @@ share that it already has: it is added to what is divided, and taken off the res
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from math import ceil
 from typing import NamedTuple
 
+from shoal.config.limits import resolve
 from shoal.quantities import Amounts
 from shoal_scheduler.books import Books
+from shoal_scheduler.federation import ByQueue, raise_to
 from shoal_scheduler.queues import Queue
 from shoal_scheduler.schedulable import NOTHING, App, Schedulable
 from shoal_scheduler.shapes import Shape, add, lower
@@ -108,6 +111,51 @@ def active_shares(books: Books) -> Shares:
         lambda member, name: member.max_share.get(name, books.nodes.capacity[name]),
         dict.fromkeys([*queues, *apps]),
     )
+
+
+def shares_of_maximum(books: Books, parent: Queue, wanted: ByQueue) -> ByQueue:
+    """Each queue's part of the parent's whole maximum, if those not `wanted` want what they hold.
+
+    It goes by names, as a dynamic queue may exist only in other sub-clusters.
+    """
+    hierarchy, federation, inside = books.hierarchy, books.federation, f"{parent.key}."
+    children: dict[str, list[str]] = {parent.key: []}
+    for key in (*(queue.key for queue in parent.subtree()), *federation.holdings, *wanted):
+        while key.startswith(inside) and key not in children:
+            children[key], key = [], key.rpartition(".")[0]
+    keys = sorted(children)
+    for key in keys[1:]:
+        children[key.rpartition(".")[0]].append(key)
+    demands: ByQueue = {}
+    for key in reversed(keys):
+        below = dict(wanted.get(key, {}))
+        for child in children[key]:
+            add(below, demands[child])
+        raise_to(below, hierarchy.held_in_all(key))
+        demands[key] = lower(below, hierarchy.limit_of(key))
+
+    def claims(key: str, in_order: bool) -> dict[str, Claim]:
+        spec, held = hierarchy.spec(key), hierarchy.held_in_all(key)
+        past = federation.past(key, spec.half_life) if spec.half_life else NOTHING
+        weight = ceil(spec.weight * _WEIGHT_PARTS) * (2 if spec.half_life else 1)
+        minimum, found = resolve(spec.min, capacity), {}
+        for name in parent.limit:
+            had, least, most = past.get(name, 0), minimum.get(name, 0), demands[key].get(name, 0)
+            # Who came first is not known across sub-clusters, so `fifo` restores only minimums.
+            most = min(most, max(least, held.get(name, 0))) if in_order else most
+            found[name] = Claim(weight, had + least, had + most, had)
+        return found
+
+    capacity, shares = federation.capacity(), {parent.key: parent.limit}
+    for key in keys:
+        in_order = hierarchy.spec(key).policy == "fifo"
+        theirs = {child: claims(child, in_order) for child in children[key]}
+        for name, total in shares[key].items() if theirs else ():
+            each = [claim[name] for claim in theirs.values()]
+            parts = divide(total + sum(claim.floor for claim in each), each)
+            for child, claim, part in zip(theirs, each, parts, strict=True):
+                shares.setdefault(child, {})[name] = part - claim.floor
+    return shares
 
 
 def _spread_here(

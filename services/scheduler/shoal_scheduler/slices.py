@@ -12,6 +12,7 @@ from math import inf
 from shoal.quantities import Amounts
 from shoal.topics import Topic
 from shoal.wire.peers import QUEUES_PER_MESSAGE, Gift, Wish, Wishes
+from shoal_scheduler.allocator import REST_PER_WORK
 from shoal_scheduler.books import Books
 from shoal_scheduler.claims import NO_CLAIM, Claim, claim_of
 from shoal_scheduler.federation import FIRST
@@ -33,9 +34,13 @@ class Slices:
         self._told: dict[int, Wishes] = {}
         self._owed = True
         self._rested = -inf
+        self._next_stall = inf
+        """When a request's turn may change with nothing else doing so."""
 
     def deadline(self) -> float | None:
-        return self._rested - BURST if self._owed and self._federation.peers else None
+        if self._owed and self._federation.peers:
+            return self._rested - BURST
+        return self._next_stall if self._next_stall < inf else None
 
     def tell_again(self, partition: int) -> None:
         self._told.pop(partition, None)
@@ -50,11 +55,15 @@ class Slices:
                 federation.transfer(key, amounts, +1)
                 self._books.hierarchy.refresh(key)
             return True
+        goals = {key: wish.goals for key, wish in message.wishes.items() if wish.goals}
+        recalled = federation.recalls.pop(message.sender, {}) != goals
+        if goals:
+            federation.recalls[message.sender] = goals
         # Otherwise a gift is under way, and new wishes follow it.
         if message.gifts == federation.peers[message.sender].given:
             self._theirs[message.sender] = message.wishes
         before, federation.is_contested = federation.is_contested, bool(self._contested())
-        return federation.is_contested and not before
+        return recalled or (federation.is_contested and not before)
 
     def give_way(self) -> None:
         """Call before allocating, or what is freed here would never reach who is ahead."""
@@ -68,9 +77,10 @@ class Slices:
     def exchange(self, *, changed: bool) -> bool:
         """Give what is unused, and wish for what is lacking. Returns whether it gave."""
         books, federation = self._books, self._federation
-        self._owed |= changed
+        self._owed |= changed or books.now >= self._next_stall
         if not (self._owed and federation.peers and books.now >= self._rested - BURST):
             return False
+        self._next_stall = inf
         wished = {key: None for theirs in self._theirs.values() for key in theirs}
         gave = self._give(wished | dict.fromkeys(federation.balances))
         mine = dict(islice(self._wishes(), QUEUES_PER_MESSAGE))
@@ -94,6 +104,8 @@ class Slices:
             debt, need, want, rest = lacks
             turn, limit = claim.turn if need else [], queue.limit
             wish = Wish(debt=debt, need=need, want=want, rest=rest, turn=turn, limit=limit)
+            if need:
+                wish.goals = self._federation.goals.get(queue.key, {})
             if debt or need or want:
                 yield queue.key, wish
             elif rest:
@@ -102,9 +114,12 @@ class Slices:
 
     def _claim(self, key: str) -> Claim:
         books = self._books
-        self._rested = max(self._rested, books.now) + REST_PER_QUEUE
-        queue = books.hierarchy.find(key)
-        return claim_of(books, queue) if queue else NO_CLAIM
+        queue, before = books.hierarchy.find(key), books.work
+        claim = claim_of(books, queue) if queue else NO_CLAIM
+        rest = REST_PER_QUEUE + (books.work - before) * REST_PER_WORK
+        self._rested = max(self._rested, books.now) + rest
+        self._next_stall = min(self._next_stall, claim.until)
+        return claim
 
     def _give(self, keys: Iterable[str]) -> bool:
         federation, gifts = self._federation, Gifts()

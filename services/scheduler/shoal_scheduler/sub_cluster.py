@@ -142,12 +142,13 @@ class SubCluster:
         self._slices.give_way()
         work = books.work
         done = self._allocator.allocate(changed=bool(books.touched) or self._controlled)
+        warned = len(books.warned)
         changed, holds = bool(books.touched) or self._controlled, list(books.holds.unsure)
         if done:
             self._preemptor.review(changed=changed or self._shares_moved)
             books.reshape()
         preempts, changed = holds != list(books.holds.unsure), changed or bool(books.touched)
-        self._reporter.report(changed=changed, at_once=preempts)
+        self._reporter.report(changed=changed, at_once=preempts or len(books.warned) > warned)
         if done:
             # Reservations under a slice that has shrunk are worked out again at the next step.
             stirred = changed or self._shares_moved or books.work > work

@@ -53,6 +53,8 @@ class Wish:
     """Of two needs, the lower goes first."""
     limit: Amounts
     """The maximum, which the first sub-cluster may have forgotten if the queue is draining."""
+    goals: dict[str, Amounts] = field(default_factory=dict)
+    """For leaves below it that may preempt: what each is to hold, in all sub-clusters together."""
 
 
 @dataclass(slots=True, kw_only=True)
