@@ -42,3 +42,19 @@ def settings(bare_settings: Settings) -> Settings:
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
         runner.run(create_topics(bare_settings))
     return bare_settings
+
+
+@pytest.fixture
+def blind_leader(monkeypatch: pytest.MonkeyPatch) -> None:
+    """A group's first leader knows no topics, as when the broker was away as it asked for them."""
+    from aiokafka.consumer.group_coordinator import GroupCoordinator
+
+    assign = GroupCoordinator._perform_assignment
+
+    async def assign_blindly(coordinator, response):
+        monkeypatch.setattr(GroupCoordinator, "_perform_assignment", assign)
+        await coordinator._client.force_metadata_update()
+        coordinator._cluster._partitions = {}
+        return await assign(coordinator, response)
+
+    monkeypatch.setattr(GroupCoordinator, "_perform_assignment", assign_blindly)

@@ -212,6 +212,15 @@ async def test_no_record_is_dropped_as_a_copy_takes_over(settings, monkeypatch):
 
 
 @pytest.mark.broker
+async def test_a_lone_copy_that_was_given_nothing_does_not_stay_a_standby(settings, blind_leader):
+    async with kafka.connect(settings) as log, log.writer() as writer:
+        await writer.write([record(usage("a", 1))])
+        context = Context(settings, log, MemorySnapshots())
+        async with serving(service.serve, context):
+            await shows(context.snapshots, {"a": 1})
+
+
+@pytest.mark.broker
 async def test_a_second_copy_carries_on_after_a_kill_and_after_redis_forgets(settings):
     env = dict(os.environ)
     for name, value in settings.model_dump(exclude_defaults=True).items():

@@ -274,3 +274,9 @@ async def test_a_plain_writer_and_a_reader_carry_on_after_an_outage(settings, ca
         writer._timeout = 60
         await writer.write([Outgoing(A, None, b"after")])
         assert [record.value for record in (await reader.read(60)).records] == [b"after"]
+
+
+async def test_a_group_that_was_given_nothing_looks_again(kafka_log, blind_leader):
+    async with kafka_log.membership("s", Topic.ROUTER_JOURNAL) as member, asyncio.timeout(60):
+        assert await member.changed() == set()
+        assert await member.changed() == set(range(kafka_log.layout.app_partitions))

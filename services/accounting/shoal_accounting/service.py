@@ -53,6 +53,8 @@ class Accountant:
             broker_heartbeat_interval=session / 6,
             broker_rebalance_timeout=max(session, REQUEST_TIMEOUT),
             broker_request_timeout=2 * max(session, REQUEST_TIMEOUT),
+            # A leader that could not learn the topics assigns nothing until it next looks.
+            consumer_metadata_max_age_ms=round(session * 1000),
             # What is unfinished at a stop or a rebalance is read again, so nothing waits for it.
             stream_wait_empty=False,
             # A copy that tails the changelog never resumes after a takeover.
