@@ -17,7 +17,7 @@ demo: $(VENV)/.runtime
 
 test: lint $(TORCH)
 	@$(INSTALL_TOOLS)
-	. $(BIN)/activate && pytest $(PYTEST_FLAGS)
+	. $(BIN)/activate && pytest -n 2 --dist loadgroup $(PYTEST_FLAGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

@@ -8,6 +8,15 @@ import pytest
 from shoal.settings import Settings
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """A file stays with one worker, for its fixtures. Whole clusters run one after another."""
+    for item in items:
+        area = item.path.parent.name
+        group = area if area == "end_to_end" else f"{area}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _away_from_real_clusters(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
     """No test may find the cluster of whoever runs it."""
