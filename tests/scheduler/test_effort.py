@@ -1,11 +1,13 @@
 """Searches that could look at everything for each start. Lines run are counted, never timed."""
 
 import sys
+from unittest.mock import patch
 
 import pytest
 
 from shoal.constraints.model import Label
 from shoal.wire.routing import Terms
+from shoal_scheduler.books import Books
 from tests.support.scheduler import Harness, add, nodes
 
 A, B = {"name": "a"}, {"name": "b"}
@@ -107,3 +109,17 @@ def test_a_request_for_one_node_works_out_no_other_nodes_room():
         efforts.append(lines_run(h, second))
         assert len(h.live()) == 2
     assert efforts[1] - efforts[0] < 10 * 300
+
+
+def test_a_queue_that_can_spare_nothing_is_not_tried_node_by_node():
+    trials = []
+    for size in (100, 400):
+        h = Harness(nodes=nodes(size, cpu=1), queues=[A, B], preemption=PREEMPTION)
+        h.ask("hog", "a", size)
+        with patch.object(Books, "set_ending", autospec=True, side_effect=Books.set_ending) as spy:
+            # It is owed half a CPU, for which a whole one is not taken.
+            h.ask("new", "b", resources={"cpu": 0.5})
+            h.run_until(20)
+        trials.append(spy.call_count)
+        assert h.held() == {"hog": size}
+    assert 0 < trials[1] == trials[0]

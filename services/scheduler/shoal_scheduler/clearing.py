@@ -1,5 +1,6 @@
 """Where preemption clears room for a request, and whom it evicts there."""
 
+from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
 
 from shoal.quantities import Amounts, fits
@@ -8,7 +9,7 @@ from shoal_scheduler.books import Books
 from shoal_scheduler.devices import DEVICES, GPU, WHOLE, devices_for, free_parts
 from shoal_scheduler.nodes import Node
 from shoal_scheduler.schedulable import Allocation, Place, Request, Schedulable
-from shoal_scheduler.shapes import add
+from shoal_scheduler.shapes import Shape, add
 from shoal_scheduler.victims import (
     cover,
     is_in_the_way,
@@ -39,9 +40,9 @@ class Search:
         self._request = request
         self._claimant = claimant
         self._above = {member.parent: member for member in claimant.lineage()}
-        self._candidates = candidates
+        self._candidates = list(self._worth_trying(candidates))
         self._by_node: dict[Node, dict[Allocation, None]] = {}
-        for allocation in candidates:
+        for allocation in self._candidates:
             self._by_node.setdefault(allocation.node, {})[allocation] = None
         self._nodes = dict.fromkeys(books.nodes)
         self._members_tried = 0
@@ -49,6 +50,26 @@ class Search:
         """Gangs that could not go whole: how many ran, and what their queues then used."""
         # Nodes by the least that each could cost. A cost is worked out only when it comes first.
         self._heap: list[tuple[Cost, int, Node]] = []
+
+    def _worth_trying(self, candidates: list[Allocation]) -> Iterator[Allocation]:
+        """Leaves out those whose side cannot spare even one, which no eviction would change.
+
+        Otherwise a search that must fail would try every allocation on every node.
+        """
+        mine = self._request.shape
+        can_spare: dict[tuple[Schedulable, Shape], bool] = {}
+        for allocation in candidates:
+            if allocation.ending or allocation.request.gang:
+                yield allocation
+                continue
+            shape = allocation.request.shape
+            if (sort := (self._owner(allocation), shape)) not in can_spare:
+                rounded = bool(mine.rules.together) or fits(shape.amounts, mine.amounts)
+                marked = mark(self._books, [allocation])
+                can_spare[sort] = self._sparing_side(allocation, rounded=rounded) is not None
+                unmark(self._books, marked)
+            if can_spare[sort]:
+                yield allocation
 
     def make_room(self, request: Request) -> list[Allocation] | None:
         """Hold room for one start of the request, and return who must leave for it."""
@@ -245,22 +266,34 @@ class Search:
 
     def _may_go(self, victim: Allocation) -> bool:
         """Judged with the victim already counted as leaving."""
-        app, shape = victim.request.app, victim.request.shape
         mine = self._request
-        if app.queue is self._claimant:
-            return False
-        member: Schedulable = app if app.queue is mine.app.queue else app.queue
         # A large allocation is not rounded away for the sake of a small one.
-        rounded = fits(shape.amounts, mine.shape.amounts)
-        while (meeting := member.parent) and keeps_its_share(member, shape, rounded=rounded):
-            if rival := self._above.get(meeting):
-                # Where their lines meet, allocation itself must prefer the claimant's side.
-                # Otherwise the victim's side would win the room back, and lose it again.
-                ours = meeting.rank(rival, mine, rival.future_usage())
-                theirs = meeting.rank(member, victim.request, member.future_usage())
-                return rival is not member and ours[:4] < theirs[:4]
-            member = meeting
-        return False
+        rounded = fits(victim.request.shape.amounts, mine.shape.amounts)
+        if (side := self._sparing_side(victim, rounded=rounded)) is None:
+            return False
+        # Where their lines meet, allocation itself must prefer the claimant's side.
+        # Otherwise the victim's side would win the room back, and lose it again.
+        meeting = side.parent
+        assert meeting
+        rival = self._above[meeting]
+        ours = meeting.rank(rival, mine, rival.future_usage())
+        theirs = meeting.rank(side, victim.request, side.future_usage())
+        return rival is not side and ours[:4] < theirs[:4]
+
+    def _sparing_side(self, victim: Allocation, *, rounded: bool) -> Schedulable | None:
+        """The top of its line, below where that meets the claimant's, if all keep their share."""
+        if victim.request.app.queue is self._claimant:
+            return None
+        member = self._owner(victim)
+        while member.parent and keeps_its_share(member, victim.request.shape, rounded=rounded):
+            if member.parent in self._above:
+                return member
+            member = member.parent
+        return None
+
+    def _owner(self, victim: Allocation) -> Schedulable:
+        app = victim.request.app
+        return app if app.queue is self._request.app.queue else app.queue
 
 
 def _cost(victims: list[Allocation]) -> Cost:
