@@ -16,6 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shoal.config.model import Config
+from shoal.runtime.process import GC_THRESHOLDS
 from shoal_sim.cluster import Cluster
 
 SMALL, LARGE, MOST_RATIO = 500, 5000, 15
@@ -55,6 +56,7 @@ def seconds(size: int, batches: Batches) -> float:
 
 
 def main() -> int:
+    gc.set_threshold(*GC_THRESHOLDS)
     print(f"{SMALL:,} on {SMALL:,} nodes, and {LARGE:,} on {LARGE:,}; the target is {MOST_RATIO}.")
     ratios = []
     for name, batches in CASES.items():

@@ -4,7 +4,8 @@
 
 A full sub-cluster has a backlog in every app. Each step releases one allocation through the whole
 core: decoding, deciding, journal rows and events. Virtual time moves a millisecond a step. The two
-sizes are run in alternating rounds, and the figure is the ratio of their median CPU times.
+sizes are run in alternating rounds, and the figure is the ratio of their mean CPU times, so
+that rare, long steps count. The rounds begin once the time-out of preemption has run.
 """
 
 import gc
@@ -17,6 +18,7 @@ from typing import Any
 from shoal.config.model import Config
 from shoal.control import Control
 from shoal.core import CoreInput
+from shoal.runtime.process import GC_THRESHOLDS
 from shoal.topics import Layout, Record, Stream, Topic
 from shoal.wire.envelope import pack
 from shoal.wire.routing import Add, EndAllocations
@@ -24,11 +26,12 @@ from shoal_scheduler import SERVICE
 
 GIB = 1 << 30
 SHAPES = [{"cpu": 1000 * cpu, "memory": gib * GIB} for cpu in (1, 2) for gib in (2, 4, 8, 12)]
-ROUNDS, STEPS = 5, 2000
+ROUNDS, STEPS = 20, 2000
+PREEMPT_AFTER = 2
 CASES: dict[str, tuple[int, dict[str, Any] | None]] = {
     "ten leaves a parent": (10, None),
     "flat": (0, None),
-    "ten leaves a parent, preemption on": (10, {"after": 30}),
+    "ten leaves a parent, preemption on": (10, {"after": PREEMPT_AFTER}),
 }
 
 
@@ -63,6 +66,8 @@ class Churn:
             for n in range(10 * queues)
         ]
         self.step(inbox(adds))
+        while self.now < PREEMPT_AFTER:
+            self.round()
 
     def step(self, inputs: list[CoreInput]) -> None:
         self.now += 0.001
@@ -97,13 +102,14 @@ def inbox(messages: list[Any]) -> list[CoreInput]:
 
 
 def main() -> None:
+    gc.set_threshold(*GC_THRESHOLDS)
     print("Small: 100 queues, 1,000 apps, 500 nodes. Large: ten times each.")
     for name, (fan_out, preemption) in CASES.items():
         sizes = [Churn(queues, fan_out, preemption) for queues in (100, 1000)]
         gc.collect()
         gc.freeze()
         rounds = [[size.round() for size in sizes] for _ in range(ROUNDS)]
-        small, large = (statistics.median(times) for times in zip(*rounds, strict=True))
+        small, large = (statistics.mean(times) for times in zip(*rounds, strict=True))
         print(f"{name}: {small * 1e6:.0f} us and {large * 1e6:.0f} us, ratio {large / small:.2f}")
 
 

@@ -22,7 +22,7 @@ from shoal.snapshots.memory import MemorySnapshots
 from shoal.snapshots.port import SnapshotError, Snapshots
 
 PROBE_EVERY = 5.0
-_GC_THRESHOLDS = (50_000, 20, 100)
+GC_THRESHOLDS = (50_000, 20, 100)
 """Cores hold many small, long-lived objects, which the defaults would scan again and again."""
 
 _logger = structlog.get_logger()
@@ -32,7 +32,7 @@ def run(name: str, serve: Callable[[Context], Awaitable[None]], *, redis: bool =
     """Run `serve` until SIGTERM or SIGINT. A second signal ends the process at once."""
     settings = Settings.load()
     configure_logging(name, settings.log_level)
-    gc.set_threshold(*_GC_THRESHOLDS)
+    gc.set_threshold(*GC_THRESHOLDS)
     gc.freeze()
     uvloop.run(_main(settings, serve, redis))
 
