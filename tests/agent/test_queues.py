@@ -6,6 +6,7 @@ from shoal.topics import Topic
 from shoal.wire.tasks import Enqueue, StopTask, TaskExited, Withdraw, Withdrawn
 from shoal_agent.core import COMMANDS_PER_STEP, Node
 from shoal_agent.model import Copy, Signal, Spawn
+from shoal_agent.relay import without_needless_starts
 from tests.agent.rig import RUN, launch, until
 from tests.agent.test_core import TERMS, grant, obey, revoke, said
 
@@ -60,6 +61,28 @@ def test_a_withdrawal_is_answered_after_what_had_left_the_queue(core):
     assert core.outbox.reports(2)[1]["count"] == 10**12 - 1
     assert said(core) == ["task_started", "withdrawn"]
     assert run_all(core, [spawn]) == [spawn]
+
+
+def test_a_start_is_left_out_only_if_its_allocation_says_nothing_before_the_exit(core):
+    """Were the withdrawal heard first, index 1 would be taken back, and run twice."""
+    (first,) = obey(core, grant(0), launch(0, "x"), enqueue(1, 5))
+    (other,) = obey(core, grant(1), launch(9, "x", allocation="a1"))
+    core.work.started(first.attempt)
+    core.work.started(other.attempt)
+    core.work.gone(first.attempt, 0, "")
+    (queued,) = core.step(2)
+    core.work.started(queued.attempt)
+    obey(core, withdraw())
+    core.work.gone(queued.attempt, 0, "")
+    core.work.gone(other.attempt, 0, "")
+    sent = without_needless_starts(core.outbox.reports(100))
+    assert [(report["type"], report.get("index")) for report in sent] == [
+        ("task_exited", 0),
+        ("task_started", 1),
+        ("withdrawn", None),
+        ("task_exited", 1),
+        ("task_exited", 9),
+    ]
 
 
 @pytest.mark.parametrize("end", ["revoke", "lease"])

@@ -220,7 +220,7 @@ class Relay:
         """Tasks' reports first: `Stopped` and `Leave` end allocations, so must follow them."""
         of_tasks: dict[Stream, list[Message]] = defaultdict(list)
         of_node: dict[Stream, list[Message]] = defaultdict(list)
-        for report in _without_needless_starts(reports):
+        for report in without_needless_starts(reports):
             if "partition" in report:
                 of_node[Stream(Topic.NODES, report.pop("partition"))].append(report)
             else:
@@ -264,15 +264,19 @@ class _NodeStoppedError(Exception):
     """No incarnation will follow."""
 
 
-def _without_needless_starts(reports: list[Message]) -> list[Message]:
-    """An exit implies the start, unless the task said something between the two."""
+def without_needless_starts(reports: list[Message]) -> list[Message]:
+    """An exit implies the start, if it is the next thing said of the allocation.
+
+    Otherwise a report such as `Withdrawn` would overtake the first word of a task that has run.
+    """
     kept: list[Message] = []
-    following: dict[Attempt, str] = {}
+    exits_next: dict[str, Attempt | None] = {}
     for report in reversed(reports):
-        if "attempt" in report:
-            after, following[attempt] = following.get(attempt := Attempt.of(report)), report["type"]
-            if (report["type"], after) == ("task_started", "task_exited"):
+        if allocation := report.get("allocation"):
+            kind = report["type"]
+            if kind == "task_started" and exits_next.get(allocation) == Attempt.of(report):
                 continue
+            exits_next[allocation] = Attempt.of(report) if kind == "task_exited" else None
         kept.append(report)
     return kept[::-1]
 

@@ -229,7 +229,7 @@ unpack_log_chunks = Unpacker[LogChunk](LogChunk)
 
 @dataclass(slots=True, kw_only=True)
 class TaskStarted(AboutAttempt):
-    """May be left out when the `TaskExited` is sent along with it."""
+    """May be left out when the `TaskExited` is the next report of its allocation."""
 
     type: Literal["task_started"] = "task_started"
     node: str
