@@ -25,6 +25,10 @@ from shoal_task_sets.store import Store
 CALL_SECONDS = 30.0
 GATHER_SECONDS = {"restart": 5.0, "reform": 1.0}
 """How long newcomers wait for others, so that a set that is running changes once for them all."""
+LOOK_ELSEWHERE_SECONDS = 10.0
+"""How long a paused set waits for room beside its members before any sub-cluster will do."""
+START_OVER_SECONDS = 300.0
+"""The same for a set that must stay together, which has to give its members up."""
 
 _LOSSES = (*CHARGED, *NODE_TROUBLE, "node_lost", "unreachable")
 
@@ -44,19 +48,12 @@ class ElasticRun(Run):
         if self._epoch.phase == Phase.FINISHING:
             return
         for position in sorted(position for position in self._members if position >= count):
-            allocation = self._members[position].allocation
-            self._depart(position, Standing.ABSENT)
-            if position in self._attempts:
-                self._attempts.edit(position).stopping = "resized"
-            if allocation is not None:
-                self._give_back(allocation)
+            self._dismiss(position, "resized")
         if self._least != least:
             self._epoch.stale = True
-            held = sum(member.allocation is not None for member in self._members.values())
-            if held and stays_together(self.spec):
-                return
-            self.demand.renew()
-            self._terms = self.store.request.terms = self._gang_terms(max(1, count - held))
+            held = self._roster.held()
+            if not (held and stays_together(self.spec)):
+                self._ask_afresh(max(1, count - held))
 
     def total(self) -> int:
         row = self.row
@@ -97,6 +94,40 @@ class ElasticRun(Run):
     def _gang_terms(self, least: int) -> dict[str, Any]:
         gang = self._terms.get("gang")
         return {**self._terms, "gang": (gang if isinstance(gang, dict) else {}) | {"min": least}}
+
+    def _ask_afresh(self, least: int) -> None:
+        """More of a gang goes where the rest is. A new request may go anywhere."""
+        self.demand.renew()
+        self._terms = self.store.request.terms = self._gang_terms(least)
+
+    def _look_elsewhere(self) -> float:
+        """Keep a paused set from waiting for ever where it is. Says when to call again."""
+        epoch, now, held = self._epoch, self._effects.now, self._roster.held()
+        missing = self._roster.missing(self._least) if epoch.phase == Phase.PAUSED else 0
+        together = stays_together(self.spec)
+        bound = held and (together or self.store.request.granted)
+        if not (missing and (bound or self._terms != self._gang_terms(missing))):
+            epoch.short_since = None
+            return inf
+        if epoch.short_since is None:
+            epoch.short_since = now
+        due = epoch.short_since + (START_OVER_SECONDS if together else LOOK_ELSEWHERE_SECONDS)
+        if held and now < due:
+            return due
+        epoch.short_since = None
+        if together:
+            for position in sorted(set(self._members) - {*self._roster.having(Standing.RETIRED)}):
+                self._dismiss(position, "restarted")
+        self._ask_afresh(self._least if together else missing)
+        return inf
+
+    def _dismiss(self, position: int, cause: str) -> None:
+        allocation = self._members[position].allocation
+        self._depart(position, Standing.ABSENT)
+        if position in self._attempts:
+            self._attempts.edit(position).stopping = cause
+        if allocation is not None:
+            self._give_back(allocation)
 
     def _checkpoint_key(self, position: int) -> int:
         return 0
@@ -224,7 +255,7 @@ class ElasticRun(Run):
         if epoch.call_ends is not None and epoch.call_ends <= now:
             epoch.call_ends = None
             self._effects.note(CallOver(**self._about, epoch=epoch.epoch))
-        return min(admit_at, epoch.call_ends or inf)
+        return min(admit_at, epoch.call_ends or inf, self._look_elsewhere())
 
     def _replace_the_lost(self) -> None:
         machine = self._roster.machine

@@ -40,6 +40,17 @@ class Roster:
             if member.allocation is not None and member.standing in _OPEN
         )
 
+    def held(self) -> int:
+        return sum(member.allocation is not None for member in self._members.values())
+
+    def missing(self, least: int) -> int:
+        """How many more allocations it takes to run at all."""
+        stopped = self.machine.state >= FailureState.STOP_AND_RESCHEDULE
+        unreplaced = (
+            self._members[at].allocation is None for at in self.having(Standing.REPLACING)
+        )
+        return max(least - self.held(), sum(unreplaced) if stopped else 0)
+
     def in_seat(self, allocation: str) -> int | None:
         return next((at for at, row in self._members.items() if row.allocation == allocation), None)
 

@@ -197,6 +197,8 @@ class EpochRow:
     """How many epochs have run."""
     call_ends: float | None = None
     grow_at: float = 0
+    short_since: float | None = None
+    """When it began to wait, paused, for members to join those that it holds."""
     masters: dict[str, list[int]] = field(default_factory=dict)
     """The index and attempt of each subscription's master."""
     total: int = 0
