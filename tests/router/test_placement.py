@@ -133,8 +133,8 @@ def test_a_member_is_held_to_its_queues_largest_allocation():
         (2, {"constraint": "node!=e0,e1"}, {"west": 2}),
         (2, {"constraint": "notin,zone,x"}, {"west": 2}),
         (44, {"tags": ["db"]}, {"east": 32, "west": 12}),
-        (2, {"tags": ["db"], "constraint": "notin,node,db"}, {"east": 2}),
-        (5, {"tags": ["db"], "constraint": "notin,node,db"}, {"west": 5}),
+        (8, {"tags": ["db"], "constraint": "notin,node,db"}, {"east": 2, "west": 6}),
+        (5, {"tags": ["db"], "constraint": "notin,node,db", "gang": True}, {"west": 5}),
         (2, {"tags": ["db"], "constraint": "notin,rack,db"}, {"west": 2}),
         (11, {"gang": True}, {"east": 11}),
         (4, {"gang": {"within": "zone"}}, {"west": 4}),
@@ -182,10 +182,11 @@ def test_related_work_follows_until_it_has_ended(bench):
     bench.take_over()
     for name, fields, where in [
         ("near", {"constraint": "in,rack,db"}, "west"),
-        ("apart", {"constraint": "notin,node,db"}, "west"),
+        ("apart", {"constraint": "notin,rack,db"}, "west"),
+        ("on another node", {"constraint": "notin,node,db"}, "east"),
         ("unrelated", {"tags": ["web"]}, "east"),
-        ("other app", {"app": "b", "constraint": "notin,node,db"}, "east"),
-        ("fits only east", {"constraint": "notin,node,db", "resources": {"cpu": 4}}, "east"),
+        ("other app", {"app": "b", "constraint": "notin,rack,db"}, "east"),
+        ("fits only east", {"constraint": "notin,rack,db", "resources": {"cpu": 4}}, "east"),
         ("still near", {"constraint": "in,rack,db"}, "west"),
     ]:
         bench.ask(request_id=name, **fields)

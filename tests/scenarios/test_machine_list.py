@@ -66,3 +66,17 @@ def test_a_new_list_moves_a_node_to_another_rack(federation):
     federation.cluster.configure(Config.model_validate({"machines": {"a": {"r3": ["a1"]}}}))
     federation.wait(BEAT)
     assert places(federation) == {("a", "a1", "r3")}
+
+
+@pytest.mark.parametrize("spelling", ["Late", "late", "LATE", "lAtE"])
+def test_a_node_that_registers_after_the_request_was_routed_matches_in_another_case(spelling):
+    federation = Federation({"machines": {"a": {"r1": ["a0", "Late"]}}}, a=1)
+    ask(federation, 2, nodes=["a0", "lAtE"])
+    federation.register(spelling, "a")
+    assert places(federation) == {("a", "a0", "r1"), ("a", spelling, "r1")}
+
+
+def test_a_sub_cluster_that_is_only_listed_is_not_called_unknown(federation):
+    ask(federation, sub_clusters=["c"])
+    (event,) = federation.cluster.events
+    assert event["message"] == "sub_clusters: 'c' is listed, but no agent has registered in it"

@@ -80,7 +80,7 @@ def test_a_set_leaves_a_drained_sub_cluster_at_the_deadline(kind):
 
 
 @pytest.mark.parametrize("kind", [KINDS["service"], KINDS["elastic that reforms"]])
-def test_a_resize_during_a_short_outage_keeps_the_tasks_and_is_not_lost(kind):
+def test_f18_a_resize_during_a_short_outage_keeps_the_tasks_and_is_not_lost(kind):
     federation = three_tasks_on_a(kind)
     federation.cut_router_from_first(30)
     federation.wait(10)
@@ -91,6 +91,72 @@ def test_a_resize_during_a_short_outage_keeps_the_tasks_and_is_not_lost(kind):
     assert federation.held().total() == federation.counts("s")["running"] == 6
     assert sorted(event["index"] for event in federation.told("started")) == list(range(6))
     assert federation.events("released") == []
+
+
+def short_of_one_on_a(**fields):
+    """Three members that each fill a node, of which one is then taken away."""
+    federation = Federation(a=3)
+    federation.send(**SUBMIT | {"resources": {"cpu": 4}}, kind="elastic", count=3, **fields)
+    federation.join(b=3)
+    federation.wait(BEAT)
+    federation.control(Drain(nodes=["a2"], deadline=federation.cluster.now))
+    return federation
+
+
+@pytest.mark.parametrize("on_change", ["restart", "reform"])
+@pytest.mark.parametrize("takeover", [False, True])
+def test_a_paused_set_fills_up_from_another_sub_cluster(on_change, takeover):
+    federation = short_of_one_on_a(on_change=on_change)
+    federation.wait(5)
+    if takeover:
+        federation.cluster.restart("task-set-manager")
+    federation.wait(60)
+    assert federation.held() == {"a": 2, "b": 1}
+    assert federation.told("membership")[-1]["state"] == "running"
+    assert len(federation.told("started")) == (4 if on_change == "reform" else 6)
+
+
+def test_a_set_that_filled_up_elsewhere_still_starts_again_only_as_a_whole():
+    federation = short_of_one_on_a()
+    federation.wait(60)
+    federation.join(c=2)
+    federation.control(Drain(sub_clusters=["a", "b"], deadline=federation.cluster.now))
+    federation.wait(600)
+    assert federation.held() == {}
+    federation.register("late", "c")
+    federation.wait(60)
+    assert federation.held() == {"c": 3}
+
+
+@pytest.mark.parametrize("on_change", ["restart", "reform"])
+def test_a_paused_set_within_a_rack_starts_over_in_another(on_change):
+    federation = short_of_one_on_a(on_change=on_change, gang={"within": "rack"}, retries=0)
+    federation.wait(240)
+    assert federation.held() == {"a": 2}
+    federation.wait(180)
+    assert federation.held() == {"b": 3}
+    assert federation.counts("s")["running"] == 3
+
+
+def test_one_per_node_uses_the_nodes_of_every_sub_cluster():
+    federation = Federation(a=1, b=2)
+    federation.send(**SUBMIT, kind="service", one_per_node=True, count=5)
+    federation.wait(600)
+    assert federation.held() == {"a": 1, "b": 2}
+    federation.join(c=1)
+    federation.register("late", "a")
+    federation.wait(120)
+    assert federation.held() == {"a": 2, "b": 2, "c": 1}
+    assert len({event["node"] for event in federation.told("started")}) == 5
+
+
+def test_what_waits_for_a_node_of_its_own_leaves_a_draining_sub_cluster():
+    federation = Federation(a=2)
+    federation.send(**SUBMIT, kind="service", one_per_node=True, count=4)
+    federation.control(Drain(sub_clusters=["a"]))
+    federation.join(b=2)
+    federation.wait(60)
+    assert federation.held() == {"a": 2, "b": 2}
 
 
 def test_a_lost_sub_cluster_gets_no_work_until_it_is_back():

@@ -80,6 +80,9 @@ def queue_for_more(
     spec = leaf_named(tree, app.moved_to if app and app.moved_to else request.queue)
     for name in request.need.sub_clusters:
         if name not in resolver.partitions:
+            if resolver.lists(name):
+                cause = f"{name!r} is listed, but no agent has registered in it"
+                raise RefusalError("unknown_sub_cluster", f"sub_clusters: {cause}")
             known = resolver.partitions
             hint = f"; did you mean {nearest(name, known)!r}?" if known else ", nor any other yet"
             raise RefusalError("unknown_sub_cluster", f"sub_clusters: there is no {name!r}{hint}")

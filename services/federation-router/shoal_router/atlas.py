@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from shoal.config.machines import Machines
 from shoal.constraints.meaning import could_hold, walk
 from shoal.constraints.model import NODE, RACK, AllOf, Constraint, Label
 from shoal.control import Control
@@ -78,7 +79,7 @@ class Atlas:
     def __init__(self, control: Control, agents: Iterable[AgentNode]) -> None:
         self._nodes: dict[str, _Nodes] = defaultdict(_Nodes)
         self._draining = control.sub_cluster_drains
-        self._listed = control.config.machines is not None
+        self._listed = control.config.machines
         self.resolver = SubClusterResolver(control.config.machines)
         self.matching = lru_cache(256)(self._matching)
         for nodes in control.config.nodes:
@@ -107,14 +108,25 @@ class Atlas:
 
     def as_registered(self, constraint: Constraint) -> Constraint:
         """Under a machine list, names match in any letter case. Schedulers compare exactly."""
-        if self._listed and isinstance(constraint, AllOf):
+        if self._listed is None:
+            return constraint
+        if isinstance(constraint, AllOf):
             parts = tuple(map(self.as_registered, constraint.all))
             return constraint.model_copy(update={"all": parts})
-        if self._listed and (names := next(named(constraint), None)):
-            spelt = (self.resolver.spellings(names.label, name) for name in names.values)
+        if names := next(named(constraint), None):
+            spelt = (self._spellings(self._listed, names.label, name) for name in names.values)
             values = tuple(sorted(set(names.values).union(*spelt)))
             return names.model_copy(update={"values": values})
         return constraint
+
+    def _spellings(self, listed: Machines, kind: str, name: str) -> set[str]:
+        """Those in use, and those that an agent is likely to bring while the request waits."""
+        found = self.resolver.spellings(kind, name) or {name.lower(), name.upper()}
+        if kind == RACK:
+            homes = listed.by_rack.get(name.upper(), ())
+            return found | {r for at in homes for r in listed.root[at] if r.upper() == name.upper()}
+        machine = listed.find(name)
+        return found | {machine.node} if machine else found
 
     def _matching(
         self, sub_cluster: str, constraint: Constraint | None, needs_agent: bool

@@ -85,6 +85,8 @@ def divide(
     least = placing.minimum(count)
     outlooks = {c.name: resolver.outlook(need, request.app, c.name, least) for c in among}
     if not placing.whole:
+        if any(placing.spreads(request.app)):
+            among = [_within_limit(resolver, request, c) for c in among]
         return _by_preference(count, among, outlooks)
     longest = max(outlook.delay for outlook in outlooks.values())
 
@@ -97,6 +99,15 @@ def divide(
         return most, -delay, now, -outlook.rank, -own, c.room, c.idle, -backlog
 
     return {max(among, key=merit).name: count}
+
+
+def _within_limit(resolver: Fleet, request: Request, c: Candidate) -> Candidate:
+    """Under a limit per node, room counts only as far as there are nodes."""
+    most = resolver.most(request.need, request.app, c.name)
+    left = max(0, most - request.given.get(c.name, 0))
+    return c._replace(
+        capacity=min(c.capacity, most), room=min(c.room, left), idle=min(c.idle, left)
+    )
 
 
 def _by_preference(

@@ -104,6 +104,9 @@ class Fleet:
             except UnknownNameError as error:
                 raise RefusalError(f"unknown_{error.kind}", f"{error.kind}s: {error}") from None
 
+    def lists(self, sub_cluster: str) -> bool:
+        return self._machines is not None and sub_cluster in self._machines.root
+
     def awaited(self, need: Need) -> str | None:
         """For people: that it names only nodes or racks which are listed and not yet there."""
         for names in named(need.placing.terms.constraint if need.placing else None):

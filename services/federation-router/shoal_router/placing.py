@@ -53,7 +53,9 @@ class Placing:
 
     @cached_property
     def counted(self) -> list[TagCount]:
-        return [part for part in walk(self.terms.constraint) if isinstance(part, TagCount)]
+        """The counts that bear on routing. A mere limit per node holds in any sub-cluster."""
+        counts = (part for part in walk(self.terms.constraint) if isinstance(part, TagCount))
+        return [leaf for leaf in counts if leaf.min or leaf.scope != NODE]
 
     @cached_property
     def whole(self) -> bool:
@@ -107,8 +109,7 @@ class Placing:
 
     def watches(self, app: str) -> set[str]:
         """The app's tags that it must be near, or counts over nodes of perhaps two sub-clusters."""
-        own = (leaf for leaf in self.counted if self.sees_app(leaf, app))
-        return {leaf.tag for leaf in own if leaf.min or leaf.scope != NODE}
+        return {leaf.tag for leaf in self.counted if self.sees_app(leaf, app)}
 
     def spreads(self, app: str) -> Iterator[tuple[str, int]]:
         """Scopes, each with how many of its own allocations it allows in one place."""
