@@ -175,6 +175,7 @@ async def test_the_answer_says_how_it_widened_the_time(query, since, until, hour
     [
         ({"since": "2028"}, "since: '2028' is not a time"),
         ({"until": "2028-02-30"}, "until: '2028-02-30' is not a time"),
+        ({"since": "1M"}, "months or minutes"),
         ({"since": "yesterday"}, "not a time"),
         ({"since": "2028-03"}, "in the future"),
         ({"since": "1d", "until": "2d"}, "later than since"),

@@ -21,6 +21,8 @@ def iso(time: float) -> str:
 
 def _moment(field: str, text: str, now: float) -> float:
     text = text.strip()
+    if re.fullmatch(r"[\d.]+\s*M", text):
+        raise ApiError(400, f"{field}: M could be months or minutes: write it like 30d or 30m")
     with suppress(ValueError, OverflowError):
         if re.match(r"\d{4}-", text):
             whole = text + "-01" if re.fullmatch(r"\d{4}-\d\d", text) else text.upper()

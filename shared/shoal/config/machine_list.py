@@ -19,7 +19,11 @@ MAX_FILE_BYTES = 32 * 1024 * 1024
 _COLUMNS = ("node", "sub-cluster", "rack")
 _TITLES = [
     re.compile(f"(?:{words})s?(?:name|id)?")
-    for words in ("node|host|machine|server", "(?:sub)?cluster", "rack")
+    for words in (
+        "node(?:manager)?|nm|host|machine|server|worker|agent|name|fqdn|address|ip(?:address)?",
+        "(?:sub)?cluster",
+        "rack",
+    )
 ]
 _names = TypeAdapter(tuple[Name, Name, Name], config={"defer_build": True})
 

@@ -62,6 +62,8 @@ def _idle(name: str, sets: list["SetStatus"]) -> str:
         reason = f" ({sets[0].reason})" if sets[0].reason else ""
         return f"{nothing}: it has finished as {sets[0].state}{reason}."
     if sets and (waiting := sets[0].counts.waiting):
-        causes = "its limit on tasks at once, or a pause before a retry"
+        elastic = sets[0].kind == "elastic"
+        own = "a change of its members" if elastic else "its limit on tasks at once"
+        causes = f"{own}, or a pause before a retry"
         return f"{nothing}. The set holds back {counted(waiting, 'task')} itself, for {causes}."
     return f"{nothing}."
