@@ -76,6 +76,13 @@ def test_a_node_that_registers_after_the_request_was_routed_matches_in_another_c
     assert places(federation) == {("a", "a0", "r1"), ("a", spelling, "r1")}
 
 
+def test_so_does_a_rack_that_gets_its_first_node():
+    federation = Federation({"machines": {"a": {"r1": ["a0"], "Top": ["late"]}}}, a=1)
+    ask(federation, 2, racks=["r1", "tOP"])
+    federation.register("late", "a")
+    assert places(federation) == {("a", "a0", "r1"), ("a", "late", "Top")}
+
+
 def test_a_sub_cluster_that_is_only_listed_is_not_called_unknown(federation):
     ask(federation, sub_clusters=["c"])
     (event,) = federation.cluster.events

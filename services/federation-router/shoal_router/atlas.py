@@ -123,8 +123,7 @@ class Atlas:
         """Those in use, and those that an agent is likely to bring while the request waits."""
         found = self.resolver.spellings(kind, name) or {name.lower(), name.upper()}
         if kind == RACK:
-            homes = listed.by_rack.get(name.upper(), ())
-            return found | {r for at in homes for r in listed.root[at] if r.upper() == name.upper()}
+            return found.union(listed.rack_spellings.get(name.upper(), ()))
         machine = listed.find(name)
         return found | {machine.node} if machine else found
 

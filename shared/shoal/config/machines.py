@@ -61,6 +61,15 @@ class Machines(RootModel[dict[Name, dict[Name, tuple[_Pattern, ...]]]]):
                 found[rack] = found.get(rack, frozenset()) | {sub_cluster}
         return found
 
+    @cached_property
+    def rack_spellings(self) -> dict[str, set[str]]:
+        """Likewise, how each rack is written."""
+        found: dict[str, set[str]] = {}
+        for racks in self.root.values():
+            for rack in racks:
+                found.setdefault(rack.upper(), set()).add(rack)
+        return found
+
     def find(self, node: str) -> Machine | None:
         return self.by_node.get(node.upper())
 
